@@ -1,1 +1,19 @@
-//! Reads and writes trace.dat.
+//! Reads and writes trace.dat, the file format of Linux's trace-cmd.
+
+mod error;
+mod parallel;
+
+pub mod format;
+
+pub mod limits;
+
+pub mod output;
+
+pub mod read;
+
+pub mod schema;
+
+pub mod write;
+
+pub use error::{Error, ErrorKind, Result};
+pub use read::{Event, Events, Trace};

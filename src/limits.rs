@@ -1,0 +1,45 @@
+//! The largest inputs that are read. Each is far above what real files need; `docs/limits.md` lists them.
+
+use crate::{Error, ErrorKind, Result};
+
+/// Bytes in one metadata section, after decompression.
+pub const SECTION_BYTES: u64 = 256 << 20;
+/// Bytes in one chunk of event data, after decompression.
+pub const CHUNK_BYTES: u64 = 32 << 20;
+/// Bytes in one ring-buffer page.
+pub const PAGE_BYTES: u64 = 16 << 20;
+/// How many times its own size a file may grow by decompression, on top of [`EXPANSION_ALLOWANCE`].
+pub const EXPANSION: u64 = 256;
+/// The same for what is held in memory at one time: the metadata, or one chunk of every CPU.
+pub const RESIDENT_EXPANSION: u64 = 16;
+/// Decompressed bytes that any file may hold, however small it is.
+pub const EXPANSION_ALLOWANCE: u64 = 128 << 20;
+/// CPUs in one buffer.
+pub const CPUS: u64 = 65_536;
+/// Buffers (the top one and the instances) in one file.
+pub const BUFFERS: u64 = 4096;
+/// CPUs of all buffers together.
+pub const STREAMS: u64 = 1 << 20;
+/// Options in one file.
+pub const OPTIONS: u64 = 4 << 20;
+/// Fields in one event format.
+pub const FIELDS: u64 = 4096;
+/// Entries in a table of symbols, strings, tasks or frames.
+pub const TABLE_ENTRIES: u64 = 16 << 20;
+/// Frames in one stack, inline frames included.
+pub const STACK_DEPTH: u64 = 16_384;
+/// Faults that are kept for one file; more are only counted.
+pub const DAMAGE_REPORTS: usize = 100;
+
+/// Refuses a `value` of `what` that is past `limit`.
+pub fn check(what: &str, value: u64, limit: u64) -> Result<()> {
+    if value > limit {
+        return Err(Error::new(ErrorKind::Limit, format!("{what}: {value} is past the limit of {limit}")));
+    }
+    Ok(())
+}
+
+/// The most that `stored` bytes may grow to, by `factor` and the allowance.
+pub(crate) fn expanded(stored: u64, factor: u64) -> u64 {
+    stored.saturating_mul(factor).saturating_add(EXPANSION_ALLOWANCE)
+}

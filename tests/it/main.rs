@@ -1,0 +1,3 @@
+//! The integration tests, linked as one program.
+
+mod support;
