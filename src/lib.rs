@@ -9,6 +9,8 @@ pub mod limits;
 
 pub mod output;
 
+pub mod profile;
+
 pub mod read;
 
 pub mod schema;

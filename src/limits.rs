@@ -28,6 +28,12 @@ pub const FIELDS: u64 = 4096;
 pub const TABLE_ENTRIES: u64 = 16 << 20;
 /// Frames in one stack, inline frames included.
 pub const STACK_DEPTH: u64 = 16_384;
+/// How many times their stored size a profile's tables may grow by decompression, on top of 16 MiB.
+pub const TABLE_EXPANSION: u64 = 32;
+/// Kinds of sample in one profile.
+pub const SAMPLE_KINDS: u64 = 16_384;
+/// Programs and libraries in one profile.
+pub const MODULES: u64 = 1 << 20;
 /// Faults that are kept for one file; more are only counted.
 pub const DAMAGE_REPORTS: usize = 100;
 

@@ -115,6 +115,16 @@ impl Writer {
         Ok(writer)
     }
 
+    /// Replaces the number of CPUs and the clock that the settings gave.
+    pub(crate) fn set_machine(&mut self, cpus: u32, clock: &str) -> Result<()> {
+        limits::check("CPUs", cpus.into(), limits::CPUS)?;
+        self.settings.cpus = self.settings.cpus.max(cpus);
+        if !clock.is_empty() {
+            (self.settings.clock, self.buffers[0].0.clock) = (clock.to_owned(), Some(clock.to_owned()));
+        }
+        Ok(())
+    }
+
     /// Adds an instance. In version 6 its pages must be of the top buffer's size.
     pub fn add_buffer(&mut self, name: &str, clock: &str, page_size: u32) -> Result<BufferId> {
         page::check_size(page_size).map_err(|error| Error::invalid(error.to_string()))?;
@@ -146,12 +156,7 @@ impl Writer {
     }
 
     /// Writes the file and puts it in its place. TRACECLOCK and CPUCOUNT are added unless `metadata` has them.
-    pub fn finish(self, metadata: Metadata) -> Result<()> {
-        self.into_output(metadata)?.commit()
-    }
-
-    /// Writes the file, and leaves it to the caller to commit it.
-    pub(crate) fn into_output(mut self, mut metadata: Metadata) -> Result<Output> {
+    pub fn finish(mut self, mut metadata: Metadata) -> Result<()> {
         let Settings { layout, page_size, cpus, .. } = self.settings;
         let clock = format!("[{}]\n", self.settings.clock);
         for (id, option) in
@@ -180,10 +185,8 @@ impl Writer {
             }
             file.finish()
         };
-        match write() {
-            Ok(()) => Ok(self.output),
-            Err(error) => Err(self.output.failure(error)),
-        }
+        write().map_err(|error| self.output.failure(error))?;
+        self.output.commit()
     }
 }
 

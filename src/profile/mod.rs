@@ -1,0 +1,26 @@
+//! Call stacks inside a trace: their tables, their look-up and their aggregation.
+//!
+//! [`ProfileWriter`] makes a self-contained profile. [`Profile`] gives its samples' named frames, and [`Symbols`]
+//! answers look-ups by process and address. `format-spec/profile.md` has the encoding.
+
+mod assemble;
+mod builder;
+mod encoding;
+mod events;
+mod journal;
+mod reader;
+mod symbols;
+mod tables;
+mod writer;
+
+pub use assemble::Summary;
+pub use builder::{Builder, Function, SourceLine};
+pub use events::{Count, Sample, Switch};
+pub use journal::{recover, unfinished};
+pub use reader::{Frame, Profile};
+pub use symbols::{Symbol, SymbolLine, Symbols};
+pub use tables::{Binding, EventId, EventInfo, EventKind, FrameId, LocationId, Module, ModuleId, ModuleKind, StackId};
+pub use writer::{Machine, ProfileWriter};
+
+/// The root frame of a stack that was cut short.
+pub const TRUNCATED: &str = "[truncated]";
