@@ -1,6 +1,7 @@
 //! Reads and writes trace.dat, the file format of Linux's trace-cmd.
 
 mod error;
+mod expr;
 mod parallel;
 
 pub mod format;
@@ -10,6 +11,7 @@ pub mod limits;
 pub mod output;
 
 pub mod profile;
+pub mod print;
 
 pub mod read;
 

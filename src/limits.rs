@@ -34,6 +34,16 @@ pub const TABLE_EXPANSION: u64 = 32;
 pub const SAMPLE_KINDS: u64 = 16_384;
 /// Programs and libraries in one profile.
 pub const MODULES: u64 = 1 << 20;
+/// Bytes in one print format or filter.
+pub const EXPRESSION_BYTES: usize = 1 << 20;
+/// Levels of nesting in a print format or filter.
+pub const EXPRESSION_DEPTH: usize = 256;
+/// Steps that a print format or filter may take for one event.
+pub const EXPRESSION_STEPS: usize = 8192;
+/// A width or precision in a print format.
+pub const PRINTF_WIDTH: usize = 4096;
+/// Bytes in the text of one event.
+pub const EVENT_TEXT_BYTES: usize = 16 << 20;
 /// Faults that are kept for one file; more are only counted.
 pub const DAMAGE_REPORTS: usize = 100;
 

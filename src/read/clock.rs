@@ -18,6 +18,7 @@ pub struct ClockSettings {
 /// A trace's corrections: the shift to the host's clock, then the scale, then the offsets.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Clock {
+    pub settings: ClockSettings,
     shift: TimeShift,
     scale: Scale,
     offset: i64,
@@ -33,7 +34,7 @@ enum Scale {
 
 impl Clock {
     pub fn new<'a>(options: impl Iterator<Item = TraceOption<'a>>, settings: ClockSettings) -> Self {
-        let mut clock = Self::default();
+        let mut clock = Self { settings, ..Self::default() };
         if settings.raw {
             return clock;
         }

@@ -136,6 +136,11 @@ impl Trace {
         Self { shared: self.shared.clone(), clock: Arc::new(Clock::new(options, settings)) }
     }
 
+    /// How its times are corrected.
+    pub fn clock_settings(&self) -> ClockSettings {
+        self.clock.settings
+    }
+
     /// All events of all buffers, in time order.
     pub fn events(&self) -> Events {
         Events::new(std::slice::from_ref(self), |_| true)

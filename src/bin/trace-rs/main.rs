@@ -1,6 +1,7 @@
 //! The `trace-rs` command: a file for each subcommand, on the library's public API alone.
 
 mod input;
+mod report;
 
 use std::process::ExitCode;
 
@@ -16,10 +17,15 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Print events in time order, as trace-cmd report does
+    Report(Box<report::Args>),
+}
 
 fn run(command: Command) -> Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Report(args) => report::run(*args),
+    }
 }
 
 fn main() -> ExitCode {

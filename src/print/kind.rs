@@ -1,0 +1,226 @@
+//! How each kind of event of a trace is printed. This is settled when the first one is met.
+
+use std::sync::{Mutex, OnceLock};
+
+use super::cache::Cache;
+use super::compile::{self, Builder};
+use super::function::Function;
+use super::graph::Graph;
+use super::kernel::Kernel;
+use super::out::{Out, Snippet};
+use super::program::{Input, Program};
+use super::time::{Times, Timestamps};
+use super::{Style, blktrace, bprint, handlers, stacks};
+use crate::expr::{Compiled, Load, Value};
+use crate::parallel::lock;
+use crate::read::{Event, Trace};
+use crate::schema::{EventFormat, Field, Kallsyms};
+
+/// What follows an event's name.
+pub(super) enum Body {
+    Program(Program),
+    GraphEntry(Graph),
+    GraphExit(Graph),
+    Function(Function),
+    /// The caller's name, the address of the format, and where the arguments start.
+    Bprint(Program, Load, usize),
+    /// The trace has no format for it.
+    Unknown,
+}
+
+/// What a scheduler event does, for `report -w`.
+pub(super) enum Scheduling {
+    Wakes { pid: Load, success: Option<Load> },
+    Runs { pid: Load, priority: Load },
+}
+
+pub(super) struct Kind {
+    /// The name in its column.
+    pub heading: Snippet,
+    pub body: Body,
+    /// The tasks whose names it gives, as a pid and a name.
+    pub tasks: Vec<(Load, Field)>,
+    pub scheduling: Option<Scheduling>,
+    /// Whether its line depends on the events before or after it, or theirs on it.
+    pub has_context: bool,
+}
+
+/// What one thread needs to print, and keeps between events.
+#[derive(Default)]
+pub(super) struct Workspace {
+    pub out: Out,
+    pub cache: Cache,
+    pub timestamps: Timestamps,
+    formats: bprint::Formats,
+}
+
+/// What an event's text takes from the events around it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Context<'a> {
+    /// The indent of a traced function.
+    pub level: usize,
+    /// The exit that came straight after an entry of function_graph.
+    pub exit: Option<&'a [u8]>,
+}
+
+/// The kinds of event of one trace.
+pub(super) struct Kinds {
+    pub kernel: Kernel,
+    pub times: Times,
+    pub style: Style,
+    by_id: Vec<OnceLock<Box<Kind>>>,
+    unknown: Kind,
+    warnings: Mutex<Vec<String>>,
+}
+
+impl Kinds {
+    pub fn new(trace: &Trace, mut style: Style) -> Self {
+        let mut kernel = Kernel::new(trace);
+        kernel.kallsyms = style.kallsyms.take().and_then(|text| trace.tolerate(Kallsyms::parse(text)));
+        Self {
+            kernel,
+            times: Times::of(trace, style.nanoseconds),
+            style,
+            // One more, since the blk tracer's id may be the highest.
+            by_id: (0..=trace.formats().id_limit()).map(|_| OnceLock::new()).collect(),
+            unknown: Kind::new("(NULL)", Body::Unknown),
+            warnings: Mutex::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, id: u16) -> &Kind {
+        self.by_id.get(usize::from(id)).map_or(&self.unknown, |kind| kind.get_or_init(|| Box::new(self.build(id))))
+    }
+
+    /// The warnings that have come up since the last call.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.warnings))
+    }
+
+    #[cold]
+    fn build(&self, id: u16) -> Kind {
+        let formats = self.kernel.trace.formats();
+        if let Some(event) = formats.get(id) {
+            return self.kind_of(event);
+        }
+        // The blk tracer has no format. Its id follows that of the first of these which the kernel has.
+        let before = ["ftrace:power", "ftrace:kmem_free", "ftrace:user_stack"].iter().find_map(|name| formats.find(name));
+        match EventFormat::parse("ftrace", blktrace::format(id).as_bytes(), self.kernel.trace.layout()) {
+            Ok(event) if before.is_some_and(|before| before.id.checked_add(1) == Some(id)) => self.kind_of(&event),
+            _ => Kind::new("(NULL)", Body::Unknown),
+        }
+    }
+
+    fn kind_of(&self, event: &EventFormat) -> Kind {
+        let (raw, load) = (self.style.is_raw(event), |name| self.kernel.load(event, name));
+        let handled = !raw && self.style.is_handled(event);
+        let special = if raw { None } else { self.special_body(event, handled) };
+        let mut kind = Kind::new(&event.name, special.unwrap_or_else(|| Body::Program(self.program(event, raw, handled))));
+        let tasks: &[[&str; 2]] = match (&event.system[..], &event.name[..]) {
+            ("sched", "sched_switch") => {
+                kind.scheduling = load("next_pid").zip(load("next_prio")).map(|(pid, priority)| Scheduling::Runs { pid, priority });
+                &[["prev_pid", "prev_comm"], ["next_pid", "next_comm"]]
+            }
+            ("sched", "sched_wakeup" | "sched_wakeup_new") => {
+                kind.scheduling = load("pid").map(|pid| Scheduling::Wakes { pid, success: load("success") });
+                &[["pid", "comm"]]
+            }
+            _ => &[],
+        };
+        let task = |&[pid, name]: &[&'static str; 2]| Some((load(pid)?, event.field(name)?.clone()));
+        kind.tasks = tasks.iter().filter(|_| handled).filter_map(task).collect();
+        kind.has_context = !tasks.is_empty() || matches!(kind.body, Body::GraphEntry(_) | Body::Function(_));
+        kind
+    }
+
+    /// The body of an event that no print format could describe.
+    fn special_body(&self, event: &EventFormat, handled: bool) -> Option<Body> {
+        let (kernel, style) = (&self.kernel, &self.style);
+        let mut builder = Builder::new(kernel);
+        match (&event.system[..], &event.name[..]) {
+            ("ftrace", "bprint") => {
+                builder.format(&compile::arguments(br#""%ps: ", REC->ip"#, &event.fields, kernel).ok()?).ok()?;
+                return Some(Body::Bprint(builder.finish(), kernel.load(event, "fmt")?, event.field("buf")?.offset));
+            }
+            _ if !handled => return None,
+            ("ftrace", "funcgraph_entry" | "fgraph_retaddr_entry") => return Graph::new(event, kernel, style).map(Body::GraphEntry),
+            ("ftrace", "funcgraph_exit") => return Graph::new(event, kernel, style).map(Body::GraphExit),
+            ("ftrace", "function" | "func_repeats") => return Function::new(event, kernel, style).map(Body::Function),
+            ("ftrace", "blktrace") => builder.routine(|out, input, _| blktrace::write(out, input)),
+            ("ftrace", "kernel_stack") => builder.routine(stacks::kernel_stack(event, kernel, style.function_offsets)?),
+            _ => return None,
+        }
+        Some(Body::Program(builder.finish()))
+    }
+
+    /// Compiles an event's own format, for `report --check-events`.
+    pub fn check(&self, event: &EventFormat) -> Compiled<()> {
+        Builder::new(&self.kernel).format(&compile::arguments(&event.print_fmt, &event.fields, &self.kernel)?)
+    }
+
+    fn program(&self, event: &EventFormat, raw: bool, handled: bool) -> Program {
+        let kernel = &self.kernel;
+        let arguments = compile::arguments(&event.print_fmt, &event.fields, kernel);
+        let values: &[Value] = arguments.as_deref().unwrap_or_default();
+        let mut builder = Builder::new(kernel);
+        if raw {
+            builder.fields(event, &compile::bind(values, kernel.long_size).unwrap_or_default());
+            return builder.finish();
+        }
+        if let Some(handler) = handlers::find(event, values).filter(|_| handled) {
+            let own = compile::arguments(handler.source.as_bytes(), &event.fields, kernel);
+            match own.and_then(|own| builder.format(&own)) {
+                Ok(()) if !handler.is_prefix => return builder.finish(),
+                Ok(()) => {}
+                Err(_) => builder = Builder::new(kernel),
+            }
+        }
+        if let Err(reason) = arguments.and_then(|values| builder.format(&values)) {
+            lock(&self.warnings).push(format!("{}:{} is printed as its fields: {reason}", event.system, event.name));
+            builder = Builder::new(kernel);
+            builder.fields(event, &[]);
+        }
+        builder.finish()
+    }
+
+    /// Adds what follows an event's name, less a final newline.
+    #[inline(always)]
+    pub fn write_body(&self, space: &mut Workspace, kind: &Kind, event: &Event<'_>, context: Context<'_>) {
+        let Workspace { out, cache, timestamps, formats } = space;
+        let (input, start) = (Input { data: event.data(), kernel: &self.kernel }, out.len());
+        match &kind.body {
+            Body::Program(program) => program.run(out, input, cache),
+            Body::GraphEntry(graph) => return graph.entry(out, input, context.exit, cache),
+            Body::GraphExit(graph) => return graph.exit(out, input, cache),
+            Body::Function(function) => {
+                function.write(out, input, context.level, cache);
+                if let Some([count, high, low]) = function.repeats.map(|loads| loads.map(|load| load.get(input.data))) {
+                    out.push(b" (count: ");
+                    out.decimal(count);
+                    out.push(b"  last_ts: ");
+                    timestamps.write(out, self.times, event.time().wrapping_sub(high << 32 | low));
+                    out.byte(b')');
+                }
+            }
+            Body::Bprint(caller, format, arguments) => {
+                caller.run(out, input, cache);
+                formats.write(out, &self.kernel, format.get(input.data), input.data.get(*arguments..).unwrap_or_default());
+            }
+            Body::Unknown => out.push(UNKNOWN),
+        }
+        if out.len() > start && out.text().ends_with(b"\n") {
+            out.truncate(out.len() - 1);
+        }
+    }
+}
+
+/// What stands for each part of the line of an event that has no format.
+pub(super) const UNKNOWN: &[u8] = b"[UNKNOWN EVENT]";
+
+impl Kind {
+    fn new(name: &str, body: Body) -> Self {
+        let heading = format!(" {name}: {:1$}", "", 20usize.saturating_sub(name.len()));
+        Self { heading: Snippet::new(heading.as_bytes()), body, tasks: Vec::new(), scheduling: None, has_context: false }
+    }
+}

@@ -1,0 +1,83 @@
+//! Timestamps as text.
+
+use super::out::Out;
+use crate::read::Trace;
+
+/// Whether a trace's times are shown as seconds. Those of other clocks are shown as the clock's own count.
+pub fn counts_nanoseconds(trace: &Trace) -> bool {
+    let known = |clock: &str| matches!(clock, "local" | "global" | "uptime" | "perf" | "tai" | "tsc2nsec") || clock.starts_with("mono");
+    let settings = trace.clock_settings();
+    let scaled = settings.ticks_per_second.is_some() || trace.options_with(&[crate::format::id::TSC2NSEC]).next().is_some();
+    !settings.raw && (scaled || trace.clock_name().is_none_or(|clock| known(&clock)))
+}
+
+/// A time of a trace as `report` shows it, with the blanks that align it.
+pub fn time_text(trace: &Trace, time: u64, nanoseconds: bool) -> String {
+    let mut out = Out::default();
+    Timestamps::default().write(&mut out, Times::of(trace, nanoseconds), time);
+    String::from_utf8_lossy(out.text()).into_owned()
+}
+
+/// How a trace's times are shown.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Times {
+    Microseconds,
+    Nanoseconds,
+    /// The clock's own count.
+    Ticks,
+}
+
+impl Times {
+    pub fn of(trace: &Trace, nanoseconds: bool) -> Self {
+        match (counts_nanoseconds(trace), nanoseconds) {
+            (true, false) => Self::Microseconds,
+            (true, true) => Self::Nanoseconds,
+            (false, _) => Self::Ticks,
+        }
+    }
+}
+
+/// Prints times, keeping the text of the latest whole second.
+#[derive(Default)]
+pub(super) struct Timestamps {
+    second: Option<u64>,
+    text: [u8; 32],
+    len: usize,
+}
+
+impl Timestamps {
+    #[inline(always)]
+    pub fn write(&mut self, out: &mut Out, times: Times, time: u64) {
+        match times {
+            Times::Microseconds => {
+                let time = time.wrapping_add(500) / 1000;
+                self.seconds(out, time / 1_000_000);
+                out.padded(time % 1_000_000, 6);
+            }
+            Times::Nanoseconds => {
+                self.seconds(out, time / 1_000_000_000);
+                out.byte(b'0' + (time % 1_000_000_000 / 100_000_000) as u8);
+                out.padded(time % 100_000_000, 8);
+            }
+            Times::Ticks => {
+                out.blanks(11usize.saturating_sub(time.max(1).ilog10() as usize));
+                out.decimal(time);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn seconds(&mut self, out: &mut Out, second: u64) {
+        if self.second == Some(second) { out.first(&self.text, self.len) } else { self.new_second(out, second) }
+    }
+
+    #[cold]
+    fn new_second(&mut self, out: &mut Out, second: u64) {
+        let start = out.len();
+        out.decimal(second);
+        out.align_right(start, 5);
+        out.byte(b'.');
+        (self.second, self.len) = (Some(second), out.len() - start);
+        self.text[..self.len].copy_from_slice(out.since(start));
+    }
+}
