@@ -10,8 +10,8 @@ pub mod limits;
 
 pub mod output;
 
-pub mod profile;
 pub mod print;
+pub mod profile;
 
 pub mod read;
 

@@ -48,7 +48,8 @@ impl Parser<'_> {
         let index = self.dotted_field(name)?;
         let field = &self.scope.fields[index];
         if self.eat("[") {
-            let element = self.expression()?.number(IntType::unsigned(2))?.constant().ok_or("an index is not constant")?;
+            let element =
+                self.expression()?.number(IntType::unsigned(2))?.constant().ok_or("an index is not constant")?;
             self.expect("]")?;
             return Ok(Memory { span: self.scope.located(field, element as usize)?, element: IntType::U8 });
         }
@@ -82,7 +83,9 @@ impl Parser<'_> {
             // The file does not say how long a jiffy is. trace-cmd takes it for a millisecond, and so do we.
             ("jiffies_to_msecs", [value]) => Ok(value.clone()),
             ("is_writable_pte", [value]) => self.operate("&", value.clone(), constant(2)),
-            ("__print_ns_to_secs", [value]) => self.operate("/", self.cast(value.clone(), Type::Int(IntType::U64))?, billion),
+            ("__print_ns_to_secs", [value]) => {
+                self.operate("/", self.cast(value.clone(), Type::Int(IntType::U64))?, billion)
+            }
             ("__print_ns_without_secs", [value]) => {
                 self.operate("%", self.cast(value.clone(), Type::Int(IntType::U64))?, billion)
             }

@@ -164,7 +164,10 @@ pub(crate) enum Operation {
     Select,
     SwapBytes(IntType),
     /// The integer at the offset that the operand gives.
-    Read { ty: IntType, big_endian: bool },
+    Read {
+        ty: IntType,
+        big_endian: bool,
+    },
     /// A stand-in for something that only the running kernel knew, such as `jiffies`.
     Guess(u64),
     Cpu,
@@ -241,7 +244,8 @@ impl Num {
 
     pub(super) fn node<const N: usize>(operation: Operation, given: [Num; N]) -> Compiled<Self> {
         let cost = 1 + given.iter().map(Self::cost).sum::<usize>();
-        let depth = 1 + given.iter().map(|num| if let Self::Node(node) = num { node.depth } else { 0 }).fold(0, Ord::max);
+        let depth =
+            1 + given.iter().map(|num| if let Self::Node(node) = num { node.depth } else { 0 }).fold(0, Ord::max);
         within_limits(cost, depth)?;
         let guessed = matches!(operation, Operation::Guess(_)) || given.iter().any(Self::is_guess);
         let mut given = given.into_iter();
@@ -282,7 +286,9 @@ impl Num {
     pub(super) fn truth(self) -> Compiled<Self> {
         use Operator::{Equal, Less, LessOrEqual, NotEqual};
         match &self {
-            Self::Node(node) if matches!(node.operation, Operation::Binary(Equal | NotEqual | Less | LessOrEqual, _)) => {
+            Self::Node(node)
+                if matches!(node.operation, Operation::Binary(Equal | NotEqual | Less | LessOrEqual, _)) =>
+            {
                 Ok(self)
             }
             _ => Self::binary(NotEqual, IntType::U64, self, Self::ZERO),

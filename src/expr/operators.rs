@@ -89,7 +89,9 @@ impl Parser<'_> {
             Type::Opaque => return Ok(value),
         };
         Ok(match (&value, pointee) {
-            (Value::Int(int), _) => Value::Int(Int { num: value.number(ty)?, ty, pointee, field: int.field, place: None }),
+            (Value::Int(int), _) => {
+                Value::Int(Int { num: value.number(ty)?, ty, pointee, field: int.field, place: None })
+            }
             (Value::Memory(memory), Some(element)) => Value::Memory(Memory { span: memory.span.clone(), element }),
             _ => value,
         })

@@ -45,7 +45,8 @@ impl Pattern {
     }
 
     fn build(regex: &str, either_case: bool, source: &str) -> Compiled<Self> {
-        let built = RegexBuilder::new(regex).unicode(false).case_insensitive(either_case).dot_matches_new_line(true).build();
+        let built =
+            RegexBuilder::new(regex).unicode(false).case_insensitive(either_case).dot_matches_new_line(true).build();
         built.map(Self::Regex).map_err(|error| {
             let error = error.to_string();
             let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");

@@ -53,7 +53,8 @@ impl Parser<'_> {
     /// Compiles something that runs only if `condition` holds.
     pub(super) fn only_if(&mut self, condition: &Num, rule: fn(&mut Self) -> Compiled<Value>) -> Compiled<Value> {
         // With no variable in sight there is nothing for a guard to protect.
-        let guard = if self.flow.variables.is_empty() { Num::ONE } else { self.flow.guard.clone().and(condition.clone())? };
+        let guard =
+            if self.flow.variables.is_empty() { Num::ONE } else { self.flow.guard.clone().and(condition.clone())? };
         let outer = std::mem::replace(&mut self.flow.guard, guard);
         let value = self.nested(rule);
         self.flow.guard = outer;
@@ -168,7 +169,8 @@ impl Parser<'_> {
             self.nested(Self::statement)?;
         }
         // Only a `break` keeps control from coming out at the end.
-        self.flow.guard = if self.flow.switches.is_empty() { entered } else { after_then.or(self.flow.guard.clone())? };
+        self.flow.guard =
+            if self.flow.switches.is_empty() { entered } else { after_then.or(self.flow.guard.clone())? };
         Ok(())
     }
 
@@ -202,7 +204,8 @@ impl Parser<'_> {
     }
 
     fn case_matches(&mut self, subject: &Value) -> Compiled<Num> {
-        let length = (0..).take_while(|&ahead| !matches!(self.look(ahead), Token::Mark(":" | "{") | Token::End)).count();
+        let length =
+            (0..).take_while(|&ahead| !matches!(self.look(ahead), Token::Mark(":" | "{") | Token::End)).count();
         if self.look(length) != Token::Mark(":") {
             return Err("a case label is not a constant".into());
         }

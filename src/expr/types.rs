@@ -79,8 +79,22 @@ pub(super) enum Type {
 const QUALIFIERS: &[&str] =
     &["const", "volatile", "static", "register", "restrict", "__user", "__force", "__iomem", "__rcu", "__percpu"];
 const TYPE_WORDS: &[&str] = &[
-    "unsigned", "signed", "char", "short", "int", "long", "void", "bool", "_Bool", "struct", "union", "enum", "typeof",
-    "__typeof__", "__typeof", "__auto_type",
+    "unsigned",
+    "signed",
+    "char",
+    "short",
+    "int",
+    "long",
+    "void",
+    "bool",
+    "_Bool",
+    "struct",
+    "union",
+    "enum",
+    "typeof",
+    "__typeof__",
+    "__typeof",
+    "__auto_type",
 ];
 
 /// The kernel's integer typedefs.

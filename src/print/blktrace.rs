@@ -22,12 +22,14 @@ pub(super) fn format(id: u16) -> String {
         ("short pdu_len", 46, 2),
         ("void data", 48, 0),
     ];
-    let line = |(field, offset, size): (&str, u8, u8)| format!("\tfield:{field};\toffset:{offset};\tsize:{size};\tsigned:0;\n");
+    let line = |(field, offset, size): (&str, u8, u8)| {
+        format!("\tfield:{field};\toffset:{offset};\tsize:{size};\tsigned:0;\n")
+    };
     format!("name: blktrace\nID: {id}\nformat:\n{}\nprint fmt: \"%d\", REC->pid\n", fields.map(line).concat())
 }
 
 /// Adds a record much as the kernel does: `  8,0    Q  WS 2048 + 8`.
-pub(super) fn write(out: &mut Out, Input { data, kernel }: Input<'_>) {
+pub(super) fn write(out: &mut Out, Input { data, kernel, .. }: Input<'_>) {
     const ACTIONS: &str = "1=Q M F G S R D C P U UT I X B A";
     const WITH_CGROUP: u64 = 1 << 8;
     let number = |at: usize, size: usize| data.get(at..at + size).map_or(0, |bytes| kernel.integer(bytes));
@@ -35,7 +37,8 @@ pub(super) fn write(out: &mut Out, Input { data, kernel }: Input<'_>) {
     let category = |bit: u32| action >> (16 + bit) & 1 != 0;
     let extra = data.get(48..(48 + number(46, 2) as usize).min(data.len())).unwrap_or_default();
     let extra = extra.get(if action & WITH_CGROUP != 0 { 8 } else { 0 }..).unwrap_or_default();
-    let extra_number = |at: usize, size: usize| extra.iter().skip(at).take(size).fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+    let extra_number =
+        |at: usize, size: usize| extra.iter().skip(at).take(size).fold(0, |sum, &byte| sum << 8 | u64::from(byte));
     let column = |out: &mut Out, width: usize, write: &dyn Fn(&mut Out)| {
         let start = out.len();
         write(out);

@@ -4,7 +4,7 @@ use super::kernel::Kernel;
 use super::out::Out;
 use super::pointer;
 use super::printf::{self, Piece};
-use crate::expr::{unescape};
+use crate::expr::unescape;
 use crate::format::until_nul;
 
 /// The formats that one thread has parsed, by trace and address.

@@ -4,9 +4,9 @@ use foldhash::HashMap;
 
 use super::kernel::Kernel;
 use super::out::Out;
-use crate::expr::{IntType};
-use crate::format::until_nul;
+use crate::expr::IntType;
 use crate::format::Endian;
+use crate::format::until_nul;
 
 const INT: u32 = 1;
 const POINTER: u32 = 2;
@@ -14,8 +14,26 @@ const ENUM: u32 = 6;
 const FUNCTION: u32 = 12;
 const PROTOTYPE: u32 = 13;
 const KINDS: [&str; 20] = [
-    "UNKNOWN", "INT", "PTR", "ARRAY", "STRUCT", "UNION", "ENUM", "FWD", "TYPEDEF", "VOLATILE", "CONST", "RESTRICT", "FUNC",
-    "FUNC_PROTO", "VAR", "DATASEC", "FLOAT", "DECL_TAG", "TYPE_TAG", "ENUM64",
+    "UNKNOWN",
+    "INT",
+    "PTR",
+    "ARRAY",
+    "STRUCT",
+    "UNION",
+    "ENUM",
+    "FWD",
+    "TYPEDEF",
+    "VOLATILE",
+    "CONST",
+    "RESTRICT",
+    "FUNC",
+    "FUNC_PROTO",
+    "VAR",
+    "DATASEC",
+    "FLOAT",
+    "DECL_TAG",
+    "TYPE_TAG",
+    "ENUM64",
 ];
 
 /// An index of the types and functions in a BTF blob.
@@ -79,7 +97,8 @@ impl Btf {
         if endian.unsigned(blob.get(..2)?) != 0xeb9f {
             return None;
         }
-        let mut btf = Self { endian, types: part(8)?, strings: part(16)?, starts: Vec::new(), functions: HashMap::default() };
+        let mut btf =
+            Self { endian, types: part(8)?, strings: part(16)?, starts: Vec::new(), functions: HashMap::default() };
         let (mut starts, mut functions, mut start) = (Vec::new(), HashMap::default(), 0);
         while start < btf.types.len() {
             let ty = Type { btf: &btf, start };
@@ -124,7 +143,8 @@ pub(super) fn arguments(out: &mut Out, kernel: &Kernel, function: &[u8], saved: 
             continue;
         };
         // The upper part of a register that holds a narrow integer is undefined.
-        let narrowed = |signed| IntType::of_size(ty.size_or_target() as usize, signed).map_or(value, |ty| ty.wrap(value));
+        let narrowed =
+            |signed| IntType::of_size(ty.size_or_target() as usize, signed).map_or(value, |ty| ty.wrap(value));
         match ty.kind() {
             POINTER => out.address(value),
             INT if ty.word(3) >> 24 & 1 != 0 => out.signed(narrowed(true) as i64),
@@ -137,7 +157,9 @@ pub(super) fn arguments(out: &mut Out, kernel: &Kernel, function: &[u8], saved: 
                 }
             }
             kind => {
-                ["(", KINDS.get(kind as usize).unwrap_or(&KINDS[0]), ")["].iter().for_each(|part| out.push(part.as_bytes()));
+                ["(", KINDS.get(kind as usize).unwrap_or(&KINDS[0]), ")["]
+                    .iter()
+                    .for_each(|part| out.push(part.as_bytes()));
                 out.address(value);
                 for _ in 1..ty.size_or_target().div_ceil(kernel.long_size.into()) {
                     out.byte(b':');

@@ -40,7 +40,8 @@ pub(super) fn bind(values: &[Value], long_size: u8) -> Compiled<Vec<Bound<'_>>> 
     let format = values.first().and_then(Value::literal).ok_or("it does not start with a format string")?;
     let mut rest = &values[1..];
     let take = |piece: Piece| {
-        let stars = |spec: Spec| [spec.width, spec.precision].iter().filter(|&&count| count == Count::FromArgument).count();
+        let stars =
+            |spec: Spec| [spec.width, spec.precision].iter().filter(|&&count| count == Count::FromArgument).count();
         let count = piece.spec.map_or(0, |spec| 1 + stars(spec));
         let arguments = rest.split_off(..count).ok_or("it has fewer arguments than conversions")?;
         Ok(Bound { piece, arguments })
@@ -188,7 +189,9 @@ impl<'a> Builder<'a> {
             (b'd' | b'i', Some(1)) => self.op(Op::Signed(num)),
             (b'u', Some(digits @ 1..=8)) => self.op(Op::Unsigned(num, digits)),
             (b'x', Some(digits @ 1..=16)) => self.op(Op::Hex(num, digits)),
-            _ if stars.is_empty() => self.op(Op::Routine(Box::new(move |out, input, _| spec.integer(out, num.get(input.data))))),
+            _ if stars.is_empty() => {
+                self.op(Op::Routine(Box::new(move |out, input, _| spec.integer(out, num.get(input.data)))))
+            }
             _ => self.routine(move |out, input, _| resolve(spec, &stars, input.data).integer(out, num.get(input.data))),
         }
     }
@@ -216,10 +219,12 @@ impl<'a> Builder<'a> {
                 self.op(Op::String(span.clone()));
             }
             Text::Kernel(num) | Text::Select(num, ..) if num.is_guess() => self.literal(b"?"),
-            Text::Kernel(address) => self.function(address.clone(), |out, kernel, address| match kernel.string(address) {
-                Some(text) => out.push(text),
-                None => out.hex(address, 1),
-            }),
+            Text::Kernel(address) => {
+                self.function(address.clone(), |out, kernel, address| match kernel.string(address) {
+                    Some(text) => out.push(text),
+                    None => out.hex(address, 1),
+                })
+            }
             Text::Select(condition, texts, _) => {
                 self.uses(condition);
                 let programs = [self.part(|part| part.text(&texts[0]))?, self.part(|part| part.text(&texts[1]))?];

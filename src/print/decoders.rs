@@ -84,13 +84,17 @@ pub(super) fn find(name: &str) -> Option<Decoder> {
             }
         },
         "mc_event_error_type" => |out, _, value| name_or(out, "Corrected Uncorrected Deferred Fatal", value, "Info"),
-        "xhci_ring_type_string" => |out, _, value| name_or(out, "CTRL ISOC BULK INTR STREAM CMD EVENT", value, "UNKNOWN"),
+        "xhci_ring_type_string" => {
+            |out, _, value| name_or(out, "CTRL ISOC BULK INTR STREAM CMD EVENT", value, "UNKNOWN")
+        }
         // The numbers of the other operations have changed between kernels.
         "blk_op_str" => |out, _, value| match lookup("READ WRITE FLUSH DISCARD 5=SECURE_ERASE 9=WRITE_ZEROES", value) {
             Some(name) => out.push(name.as_bytes()),
             None => out.address(value),
         },
-        "libata_trace_parse_status" => |out, _, value| bits(out, "ERR SENSE CORR DRQ DSC DF DRDY BUSY", (0..8).rev(), value),
+        "libata_trace_parse_status" => {
+            |out, _, value| bits(out, "ERR SENSE CORR DRQ DSC DF DRDY BUSY", (0..8).rev(), value)
+        }
         "__vmx_exit" => |out, _, value| exit_reason(out, b"", VMX_EXITS, value),
         "__svm_exit" => |out, _, value| exit_reason(out, b"EXIT_", SVM_EXITS, value),
         "__call_site" => |out, kernel, address| {

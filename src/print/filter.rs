@@ -85,7 +85,8 @@ impl Filter {
 
     /// Whether an event passes.
     pub fn matches(&self, event: &Event<'_>) -> bool {
-        self.verdict(event, &|pid, pattern| pattern.matches(self.kernel.task(pid).unwrap_or(b"<...>"))) == Verdict::Passes
+        self.verdict(event, &|pid, pattern| pattern.matches(self.kernel.task(pid, event.time()).unwrap_or(b"<...>")))
+            == Verdict::Passes
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -125,7 +126,10 @@ impl Filter {
             let (pattern, before) = (EventPattern::new(name).map_err(|error| fail(error.to_string()))?, ids.len());
             ids.extend(formats.names().filter(|known| pattern.matches(known.1, known.2)).map(|known| known.0));
             if ids.len() == before {
-                return Err(fail(format!("the trace has no event or system {:?}; `report -E` lists them", name.trim())));
+                return Err(fail(format!(
+                    "the trace has no event or system {:?}; `report -E` lists them",
+                    name.trim()
+                )));
             }
         }
         if condition.trim().is_empty() {

@@ -52,7 +52,7 @@ impl Function {
     }
 
     #[inline]
-    pub fn write(&self, out: &mut Out, Input { data, kernel }: Input<'_>, level: usize, cache: &mut Cache) {
+    pub fn write(&self, out: &mut Out, Input { data, kernel, .. }: Input<'_>, level: usize, cache: &mut Cache) {
         let mut show = |out: &mut Out, address| {
             cache.write(out, self.names, address, |out, _| {
                 if !name(out, kernel, address, self.offsets) {
@@ -101,7 +101,13 @@ impl Indents {
     }
 
     /// The level of a call: that of its parent, if the parent has been seen.
-    pub fn level(&mut self, function: &Function, trace: usize, cpu: usize, Input { data, kernel }: Input<'_>) -> usize {
+    pub fn level(
+        &mut self,
+        function: &Function,
+        trace: usize,
+        cpu: usize,
+        Input { data, kernel, .. }: Input<'_>,
+    ) -> usize {
         let Some(parent) = self.name(trace, kernel, function.parent.get(data)) else { return 0 };
         let child = self.name(trace, kernel, function.function.get(data));
         if self.levels.len() <= cpu {

@@ -65,7 +65,7 @@ impl Graph {
     /// Adds an entry: a whole call if its `exit` came next, or else the start of one.
     #[inline]
     pub fn entry(&self, out: &mut Out, input: Input<'_>, exit: Option<&[u8]>, cache: &mut Cache) {
-        let Input { data, kernel } = input;
+        let Input { data, kernel, .. } = input;
         match exit {
             Some(exit) => self.duration(out, exit),
             None => out.first(b"             |  ", 16),
@@ -89,7 +89,7 @@ impl Graph {
     }
 
     /// What follows the `(` of an entry.
-    fn details(&self, out: &mut Out, Input { data, kernel }: Input<'_>, depth: u64, leaf: bool) {
+    fn details(&self, out: &mut Out, Input { data, kernel, .. }: Input<'_>, depth: u64, leaf: bool) {
         if let (Some(start), Some((name, _))) = (self.arguments, kernel.symbol(self.function.get(data))) {
             btf::arguments(out, kernel, name, data.get(start..).unwrap_or_default());
         }
@@ -108,7 +108,7 @@ impl Graph {
     }
 
     #[inline]
-    pub fn exit(&self, out: &mut Out, Input { data, kernel }: Input<'_>, cache: &mut Cache) {
+    pub fn exit(&self, out: &mut Out, Input { data, kernel, .. }: Input<'_>, cache: &mut Cache) {
         self.duration(out, data);
         let depth = self.indent(out, data);
         out.byte(b'}');
@@ -143,7 +143,8 @@ impl Graph {
     #[inline(always)]
     fn duration(&self, out: &mut Out, data: &[u8]) {
         let time = self.exit.returned.get(data).wrapping_sub(self.exit.called.get(data));
-        let level: usize = [10_000, 100_000, 1_000_000, 1_000_000_000].iter().map(|&limit| usize::from(time > limit)).sum();
+        let level: usize =
+            [10_000, 100_000, 1_000_000, 1_000_000_000].iter().map(|&limit| usize::from(time > limit)).sum();
         out.push(&[b" +!#$"[level], b' ']);
         let start = out.len();
         out.decimal(time / 1000);

@@ -41,7 +41,10 @@ impl Source<'_> {
 
     fn exit_reason(&mut self, field: &str) -> &mut Self {
         let isa = if self.has("isa") { "$isa" } else { "1" };
-        self.add("reason %s", &format!(r#"{isa} == 1 ? __vmx_exit(${field}) : {isa} == 2 ? __svm_exit(${field}) : "UNKNOWN-ISA""#))
+        self.add(
+            "reason %s",
+            &format!(r#"{isa} == 1 ? __vmx_exit(${field}) : {isa} == 2 ? __svm_exit(${field}) : "UNKNOWN-ISA""#),
+        )
     }
 
     fn guest_address(&mut self, format: &str, field: &str) -> &mut Self {
@@ -71,9 +74,10 @@ pub(super) fn find(event: &EventFormat, arguments: &[Value]) -> Option<Handler> 
         ("timer", "hrtimer_start") => source
             .add("hrtimer=0x%llx", timer)
             .add(" function=%s expires=%llu softexpires=%llu", "__callback($function), $expires, $softexpires"),
-        ("kmem", "kfree" | "kmalloc" | "kmalloc_node" | "kmem_cache_alloc" | "kmem_cache_alloc_node" | "kmem_cache_free") => {
-            source.add("%s", "__call_site($call_site)")
-        }
+        (
+            "kmem",
+            "kfree" | "kmalloc" | "kmalloc_node" | "kmem_cache_alloc" | "kmem_cache_alloc_node" | "kmem_cache_free",
+        ) => source.add("%s", "__call_site($call_site)"),
         ("tlb", "tlb_flush") => source.add(
             "pages=%ld reason=%s (%d)",
             r#"$pages, (const char *[]){ "flush on task switch", "remote shootdown", "local shootdown",
@@ -98,13 +102,16 @@ pub(super) fn find(event: &EventFormat, arguments: &[Value]) -> Option<Handler> 
 fn task_state(arguments: &[Value]) -> String {
     fn rows(text: &Text) -> Option<helpers::Table> {
         match text {
-            Text::Call(call, _) if call.name == "__print_flags" => helpers::table(call.arguments.get(2..)?, IntType::U64).ok(),
+            Text::Call(call, _) if call.name == "__print_flags" => {
+                helpers::table(call.arguments.get(2..)?, IntType::U64).ok()
+            }
             Text::Select(_, texts, _) => texts.iter().find_map(rows),
             _ => None,
         }
     }
     let own = arguments.iter().find_map(|value| rows(&value.text().ok()?));
-    let table = own.unwrap_or_else(|| b"SDTtXZPI".iter().zip(0..).map(|(&letter, bit)| (1 << bit, vec![letter])).collect());
+    let table =
+        own.unwrap_or_else(|| b"SDTtXZPI".iter().zip(0..).map(|(&letter, bit)| (1 << bit, vec![letter])).collect());
     let known = table.iter().fold(0, |known, row| known | row.0);
     let mut source = format!(r#"!($prev_state & {known}) ? "R" : __print_flags($prev_state & {known}, "|""#);
     for (mask, name) in table {
@@ -143,7 +150,11 @@ fn futex() -> String {
 
 fn bss_info<'s, 'a>(source: &'s mut Source<'a>) -> &'s mut Source<'a> {
     source.add("%s vif:%s(%d)", "$wiphy_name, $vif_name, $vif_type");
-    let lines = ["assoc aid cts shortpre shortslot dtimper ", "bcnint assoc_cap basic_rates enable_beacon", "ht_operation_mode"];
+    let lines = [
+        "assoc aid cts shortpre shortslot dtimper ",
+        "bcnint assoc_cap basic_rates enable_beacon",
+        "ht_operation_mode",
+    ];
     for line in lines {
         source.add("\\n%65s", r#""""#);
         for (index, name) in line.split(' ').enumerate() {

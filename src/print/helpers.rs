@@ -25,7 +25,12 @@ pub(super) fn table(rows: &[Value], ty: IntType) -> Compiled<Table> {
 }
 
 /// Adds the name of each row whose bits are all set, and then any bits left over.
-pub(super) fn flags<'a>(out: &mut Out, mut value: u64, separator: &[u8], rows: impl IntoIterator<Item = (u64, &'a [u8])>) {
+pub(super) fn flags<'a>(
+    out: &mut Out,
+    mut value: u64,
+    separator: &[u8],
+    rows: impl IntoIterator<Item = (u64, &'a [u8])>,
+) {
     let mut before: &[u8] = b"";
     for (mask, name) in rows {
         if mask != 0 && value & mask == mask {
@@ -72,7 +77,9 @@ impl Builder<'_> {
             ("__print_hex" | "__print_hex_str", [array, count]) => {
                 let separator: &[u8] = if name == "__print_hex" { b" " } else { b"" };
                 let (array, count) = (span(array)?, count.number(IntType::INT)?);
-                self.routine(move |out, input, _| out.hex_bytes(counted(&array, count.get(input.data), input.data), separator));
+                self.routine(move |out, input, _| {
+                    out.hex_bytes(counted(&array, count.get(input.data), input.data), separator)
+                });
             }
             ("__print_array", [array, count, size]) => self.array(array, count, size.number(IntType::INT)?)?,
             // The forerunners of __print_array, in some vendors' kernels.
@@ -81,7 +88,8 @@ impl Builder<'_> {
             ("__print_u32_array", [array, count]) => self.array(array, count, Num::Const(4))?,
             ("__print_u64_array", [array, count]) => self.array(array, count, Num::Const(8))?,
             ("__print_hex_dump", [prefix, numbering, row, group, array, count, ascii]) => {
-                let constant = |value: &Value| value.number(IntType::INT).map(|num| num.constant().unwrap_or(0) as usize);
+                let constant =
+                    |value: &Value| value.number(IntType::INT).map(|num| num.constant().unwrap_or(0) as usize);
                 let dump = HexDump {
                     prefix: prefix.literal().unwrap_or_default().to_vec(),
                     offsets: numbering.number(IntType::INT)?.constant() != Some(0),
@@ -90,7 +98,9 @@ impl Builder<'_> {
                     ascii: constant(ascii)? != 0,
                 };
                 let (array, count) = (span(array)?, count.number(IntType::INT)?);
-                self.routine(move |out, input, _| dump.write(out, input.kernel, counted(&array, count.get(input.data), input.data)));
+                self.routine(move |out, input, _| {
+                    dump.write(out, input.kernel, counted(&array, count.get(input.data), input.data))
+                });
             }
             ("__get_bitmask" | "__get_cpumask", [mask]) => {
                 let write = if name == "__get_bitmask" { pointer::bit_mask } else { pointer::bit_list };
@@ -111,7 +121,9 @@ impl Builder<'_> {
             }
             ("scsi_trace_parse_cdb", [_, command, count]) => {
                 let (command, count) = (span(command)?, count.number(IntType::INT)?);
-                self.routine(move |out, input, _| scsi::command(out, counted(&command, count.get(input.data), input.data)));
+                self.routine(move |out, input, _| {
+                    scsi::command(out, counted(&command, count.get(input.data), input.data))
+                });
             }
             ("nvme_trace_disk_name", [_, disk]) => {
                 let disk = span(disk)?;
@@ -127,7 +139,9 @@ impl Builder<'_> {
             ("__format", values) => self.format(values)?,
             ("__guest_symbol", [pid, address]) => {
                 let (pid, address) = (pid.number(IntType::INT)?, address.number(IntType::U64)?);
-                self.routine(move |out, Input { data, kernel }, _| kernel.guest_symbol(out, pid.get(data) as i32, address.get(data)));
+                self.routine(move |out, Input { data, kernel, .. }, _| {
+                    kernel.guest_symbol(out, pid.get(data) as i32, address.get(data))
+                });
             }
             (_, [value] | [_, value]) => {
                 let decoder = decoders::find(name).ok_or_else(|| call.unknown())?;
@@ -144,7 +158,7 @@ impl Builder<'_> {
 
     fn array(&mut self, array: &Value, count: &Value, size: Num) -> Compiled<()> {
         let (array, count) = (span(array)?, count.number(IntType::INT)?);
-        self.routine(move |out, Input { data, kernel }, _| {
+        self.routine(move |out, Input { data, kernel, .. }, _| {
             let size = IntType::of_size(size.get(data) as usize, false).map_or(1, |ty| ty.size);
             let bytes = counted(&array, count.get(data).wrapping_mul(size.into()), data);
             out.byte(b'{');
@@ -178,7 +192,8 @@ impl HexDump {
             out.join(row.chunks(group), b" ", |out, bytes| out.hex(kernel.integer(bytes), 2 * group as u32));
             if self.ascii {
                 out.align_left(start, 2 * self.row + self.row / group + 1);
-                row.iter().for_each(|&byte| out.byte(if byte == b' ' || byte.is_ascii_graphic() { byte } else { b'.' }));
+                row.iter()
+                    .for_each(|&byte| out.byte(if byte == b' ' || byte.is_ascii_graphic() { byte } else { b'.' }));
             }
             out.byte(b'\n');
         }

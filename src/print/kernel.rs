@@ -8,6 +8,7 @@ use super::btf::Btf;
 use super::out::Out;
 use crate::expr::{IntType, Load, Scope};
 use crate::format::{MetadataView, TraceOption, id};
+use crate::profile::{Profile, Symbol, Symbols};
 use crate::read::Trace;
 use crate::schema::{EventFormat, Field, FieldKind, Kallsyms, hex_prefix, lines};
 
@@ -22,6 +23,8 @@ pub(super) struct Kernel {
     /// For events from an earlier boot: where the kernel and each module were, and how far they have moved.
     moves: OnceLock<Vec<(u64, u64)>>,
     btf: OnceLock<Option<Btf>>,
+    profile: OnceLock<Profile>,
+    symbols: OnceLock<Symbols>,
 }
 
 impl Kernel {
@@ -34,6 +37,8 @@ impl Kernel {
             guests: HashMap::default(),
             moves: OnceLock::new(),
             btf: OnceLock::new(),
+            profile: OnceLock::new(),
+            symbols: OnceLock::new(),
         }
     }
 
@@ -132,9 +137,44 @@ impl Kernel {
         self.trace.printk().get(address)
     }
 
-    /// The saved name of a task.
-    pub fn task(&self, pid: i32) -> Option<&[u8]> {
-        if pid == 0 { Some(b"<idle>") } else { self.trace.cmdlines().get(pid) }
+    /// The saved name of a task. A profile knows the name that it had at each time.
+    pub fn task(&self, pid: i32, time: u64) -> Option<&[u8]> {
+        if pid == 0 {
+            return Some(b"<idle>");
+        }
+        let named = self.profile().thread_name(pid as u32, self.recorded(time));
+        named.map(str::as_bytes).or_else(|| self.trace.cmdlines().get(pid))
+    }
+
+    /// The times at which the threads of a profile get their names.
+    pub fn rename_times(&self) -> Vec<u64> {
+        self.profile()
+            .threads()
+            .map(|(time, ..)| time.saturating_add_signed(self.trace.clock_settings().offset))
+            .collect()
+    }
+
+    /// An event's time as a profile's tables have it, without an offset that the user asked for.
+    fn recorded(&self, time: u64) -> u64 {
+        time.wrapping_sub(self.trace.clock_settings().offset as u64)
+    }
+
+    pub fn profile(&self) -> &Profile {
+        self.profile.get_or_init(|| Profile::read(&self.trace))
+    }
+
+    fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| Symbols::read(&self.trace, self.profile()))
+    }
+
+    /// Whether the trace has PID_SYMBOLS.
+    pub fn has_user_symbols(&self) -> bool {
+        !self.symbols().is_empty()
+    }
+
+    /// The symbol at an address of a thread's process.
+    pub fn user_symbol(&self, thread: u32, address: u64, time: u64) -> Option<Symbol<'_>> {
+        self.symbols().lookup_at(self.symbols().process_of(thread), address, self.recorded(time))
     }
 
     pub fn btf(&self) -> Option<&Btf> {

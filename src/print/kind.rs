@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use super::cache::Cache;
+use super::cache::{Cache, Topic};
 use super::compile::{self, Builder};
 use super::function::Function;
 use super::graph::Graph;
@@ -13,6 +13,7 @@ use super::time::{Times, Timestamps};
 use super::{Style, blktrace, bprint, handlers, stacks};
 use crate::expr::{Compiled, Load, Value};
 use crate::parallel::lock;
+use crate::profile::Sample;
 use crate::read::{Event, Trace};
 use crate::schema::{EventFormat, Field, Kallsyms};
 
@@ -24,6 +25,8 @@ pub(super) enum Body {
     Function(Function),
     /// The caller's name, the address of the format, and where the arguments start.
     Bprint(Program, Load, usize),
+    /// A sample of a profile, with the program of its tracepoint if it has one.
+    Sample(Option<Program>, Topic),
     /// The trace has no format for it.
     Unknown,
 }
@@ -105,7 +108,8 @@ impl Kinds {
             return self.kind_of(event);
         }
         // The blk tracer has no format. Its id follows that of the first of these which the kernel has.
-        let before = ["ftrace:power", "ftrace:kmem_free", "ftrace:user_stack"].iter().find_map(|name| formats.find(name));
+        let before =
+            ["ftrace:power", "ftrace:kmem_free", "ftrace:user_stack"].iter().find_map(|name| formats.find(name));
         match EventFormat::parse("ftrace", blktrace::format(id).as_bytes(), self.kernel.trace.layout()) {
             Ok(event) if before.is_some_and(|before| before.id.checked_add(1) == Some(id)) => self.kind_of(&event),
             _ => Kind::new("(NULL)", Body::Unknown),
@@ -116,10 +120,12 @@ impl Kinds {
         let (raw, load) = (self.style.is_raw(event), |name| self.kernel.load(event, name));
         let handled = !raw && self.style.is_handled(event);
         let special = if raw { None } else { self.special_body(event, handled) };
-        let mut kind = Kind::new(&event.name, special.unwrap_or_else(|| Body::Program(self.program(event, raw, handled))));
+        let mut kind =
+            Kind::new(&event.name, special.unwrap_or_else(|| Body::Program(self.program(event, raw, handled))));
         let tasks: &[[&str; 2]] = match (&event.system[..], &event.name[..]) {
             ("sched", "sched_switch") => {
-                kind.scheduling = load("next_pid").zip(load("next_prio")).map(|(pid, priority)| Scheduling::Runs { pid, priority });
+                kind.scheduling =
+                    load("next_pid").zip(load("next_prio")).map(|(pid, priority)| Scheduling::Runs { pid, priority });
                 &[["prev_pid", "prev_comm"], ["next_pid", "next_comm"]]
             }
             ("sched", "sched_wakeup" | "sched_wakeup_new") => {
@@ -130,7 +136,9 @@ impl Kinds {
         };
         let task = |&[pid, name]: &[&'static str; 2]| Some((load(pid)?, event.field(name)?.clone()));
         kind.tasks = tasks.iter().filter(|_| handled).filter_map(task).collect();
-        kind.has_context = !tasks.is_empty() || matches!(kind.body, Body::GraphEntry(_) | Body::Function(_));
+        kind.has_context = !tasks.is_empty()
+            || self.kernel.profile().threads().next().is_some()
+            || matches!(kind.body, Body::GraphEntry(_) | Body::Function(_));
         kind
     }
 
@@ -144,7 +152,16 @@ impl Kinds {
                 return Some(Body::Bprint(builder.finish(), kernel.load(event, "fmt")?, event.field("buf")?.offset));
             }
             _ if !handled => return None,
-            ("ftrace", "funcgraph_entry" | "fgraph_retaddr_entry") => return Graph::new(event, kernel, style).map(Body::GraphEntry),
+            _ if kernel.profile().is_sample_type(event.id) => {
+                let tracepoint = (event.system != "perf").then(|| self.program(event, false, true));
+                return Some(Body::Sample(tracepoint, Topic::new()));
+            }
+            ("ftrace", "user_stack") if kernel.has_user_symbols() => {
+                builder.routine(stacks::user_stack(event, kernel)?)
+            }
+            ("ftrace", "funcgraph_entry" | "fgraph_retaddr_entry") => {
+                return Graph::new(event, kernel, style).map(Body::GraphEntry);
+            }
             ("ftrace", "funcgraph_exit") => return Graph::new(event, kernel, style).map(Body::GraphExit),
             ("ftrace", "function" | "func_repeats") => return Function::new(event, kernel, style).map(Body::Function),
             ("ftrace", "blktrace") => builder.routine(|out, input, _| blktrace::write(out, input)),
@@ -176,7 +193,9 @@ impl Kinds {
                 Err(_) => builder = Builder::new(kernel),
             }
         }
-        if let Err(reason) = arguments.and_then(|values| builder.format(&values)) {
+        if let Err(reason) = arguments
+            .and_then(|values| if handled { builder.probe_format(event, &values) } else { builder.format(&values) })
+        {
             lock(&self.warnings).push(format!("{}:{} is printed as its fields: {reason}", event.system, event.name));
             builder = Builder::new(kernel);
             builder.fields(event, &[]);
@@ -188,7 +207,7 @@ impl Kinds {
     #[inline(always)]
     pub fn write_body(&self, space: &mut Workspace, kind: &Kind, event: &Event<'_>, context: Context<'_>) {
         let Workspace { out, cache, timestamps, formats } = space;
-        let (input, start) = (Input { data: event.data(), kernel: &self.kernel }, out.len());
+        let (input, start) = (Input { data: event.data(), time: event.time(), kernel: &self.kernel }, out.len());
         match &kind.body {
             Body::Program(program) => program.run(out, input, cache),
             Body::GraphEntry(graph) => return graph.entry(out, input, context.exit, cache),
@@ -205,7 +224,18 @@ impl Kinds {
             }
             Body::Bprint(caller, format, arguments) => {
                 caller.run(out, input, cache);
-                formats.write(out, &self.kernel, format.get(input.data), input.data.get(*arguments..).unwrap_or_default());
+                formats.write(
+                    out,
+                    &self.kernel,
+                    format.get(input.data),
+                    input.data.get(*arguments..).unwrap_or_default(),
+                );
+            }
+            Body::Sample(tracepoint, frames) => {
+                if let Some(program) = tracepoint {
+                    program.run(out, Input { data: Sample::tracepoint_data(input.data), ..input }, cache);
+                }
+                stacks::sample(out, self.kernel.profile(), event, tracepoint.is_some(), *frames, cache);
             }
             Body::Unknown => out.push(UNKNOWN),
         }
@@ -221,6 +251,12 @@ pub(super) const UNKNOWN: &[u8] = b"[UNKNOWN EVENT]";
 impl Kind {
     fn new(name: &str, body: Body) -> Self {
         let heading = format!(" {name}: {:1$}", "", 20usize.saturating_sub(name.len()));
-        Self { heading: Snippet::new(heading.as_bytes()), body, tasks: Vec::new(), scheduling: None, has_context: false }
+        Self {
+            heading: Snippet::new(heading.as_bytes()),
+            body,
+            tasks: Vec::new(),
+            scheduling: None,
+            has_context: false,
+        }
     }
 }

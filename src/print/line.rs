@@ -42,7 +42,12 @@ impl Lines<'_> {
             }
             self.task_and_time(space, lane, line, &event);
             if self.settings.time_differences {
-                time_difference(&mut space.out, previous_time.replace(event.time()), event.time(), lane.source.differences);
+                time_difference(
+                    &mut space.out,
+                    previous_time.replace(event.time()),
+                    event.time(),
+                    lane.source.differences,
+                );
             }
             space.out.snippet(&line.kind.heading);
             let detail = line.detail as usize;
@@ -83,7 +88,7 @@ impl Lines<'_> {
     /// Adds the task, the CPU and the flags.
     fn task(&self, out: &mut Out, lane: &Lane<'_>, line: &Line<'_>, event: &Event<'_>) {
         let (source, narrow, start) = (lane.source, self.settings.latency_format, out.len());
-        source.learned.with(source, event.pid(), line.names, |name| out.push(name));
+        source.learned.with(source, event.pid(), event.time(), line.names, |name| out.push(name));
         if narrow {
             out.truncate(start + 8);
         }
@@ -123,7 +128,11 @@ fn raw_flags(out: &mut Out, flags: u8) {
 #[cold]
 fn unknown(out: &mut Out, flags: u8, raw: bool) {
     out.push(UNKNOWN);
-    if raw { raw_flags(out, flags) } else { out.push(UNKNOWN) }
+    if raw {
+        raw_flags(out, flags)
+    } else {
+        out.push(UNKNOWN)
+    }
     out.push(UNKNOWN);
 }
 

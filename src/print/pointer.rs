@@ -29,7 +29,9 @@ impl Naming {
 
     /// Adds the name of an address, if it has one.
     pub fn try_write(self, out: &mut Out, kernel: &Kernel, address: u64) -> bool {
-        let Some((name, start)) = kernel.symbol(address.wrapping_sub((self == Self::Return).into())) else { return false };
+        let Some((name, start)) = kernel.symbol(address.wrapping_sub((self == Self::Return).into())) else {
+            return false;
+        };
         out.push(name);
         if self != Self::Name {
             out.byte(b'+');
@@ -59,13 +61,15 @@ pub(super) fn by_value(out: &mut Out, kernel: &Kernel, extension: &[u8], value: 
     match Naming::of(extension) {
         Some(naming) => naming.write(out, kernel, value),
         // Higher numbers differ between architectures, so they stay numbers.
-        None if extension.starts_with(b"e") && (1..4096).contains(&error) => match ERRORS.split(' ').nth(error as usize - 1) {
-            Some(name) => {
-                out.push(b"-E");
-                out.push(name.as_bytes());
+        None if extension.starts_with(b"e") && (1..4096).contains(&error) => {
+            match ERRORS.split(' ').nth(error as usize - 1) {
+                Some(name) => {
+                    out.push(b"-E");
+                    out.push(name.as_bytes());
+                }
+                None => out.signed(-(error as i64)),
             }
-            None => out.signed(-(error as i64)),
-        },
+        }
         None => out.pointer(value),
     }
 }
@@ -98,7 +102,16 @@ pub(super) fn by_reference(out: &mut Out, kernel: &Kernel, extension: &[u8], byt
             if flags.starts_with(b"R") {
                 address.reverse();
             }
-            out.hex_bytes(&address, if *kind == b'm' { b"" } else if flags.starts_with(b"F") { b"-" } else { b":" });
+            out.hex_bytes(
+                &address,
+                if *kind == b'm' {
+                    b""
+                } else if flags.starts_with(b"F") {
+                    b"-"
+                } else {
+                    b":"
+                },
+            );
         }
         (b'I' | b'i', [b'4', flags @ ..]) => ipv4(out, kernel, take(bytes, 0), *kind == b'i', flags),
         (b'I' | b'i', [b'6', flags @ ..]) => ipv6(out, take(bytes, 0), *kind == b'i', flags),
@@ -163,7 +176,9 @@ fn socket_address(out: &mut Out, kernel: &Kernel, bytes: &[u8], plain: bool, fla
     }
     let port = u16::from_be_bytes(take(bytes, 2)).into();
     let flow = u64::from(u32::from_be_bytes(take(bytes, 4)) & 0x0fff_ffff);
-    for (flag, mark, value) in [(b'p', b':', port), (b'f', b'/', flow), (b's', b'%', kernel.integer(&take::<4>(bytes, 24)))] {
+    for (flag, mark, value) in
+        [(b'p', b':', port), (b'f', b'/', flow), (b's', b'%', kernel.integer(&take::<4>(bytes, 24)))]
+    {
         if wanted(flag) {
             out.byte(mark);
             out.decimal(value);
@@ -192,7 +207,8 @@ fn bit(kernel: &Kernel, bytes: &[u8], index: usize) -> bool {
 pub(super) fn bit_mask(out: &mut Out, kernel: &Kernel, bytes: &[u8], bits: usize) {
     out.join((0..bits.div_ceil(32)).rev(), b",", |out, group| {
         let count = (bits - 32 * group).min(32);
-        let value = (0..count).fold(0, |value, index| value | u64::from(bit(kernel, bytes, 32 * group + index)) << index);
+        let value =
+            (0..count).fold(0, |value, index| value | u64::from(bit(kernel, bytes, 32 * group + index)) << index);
         out.hex(value, count.div_ceil(4) as u32);
     });
 }

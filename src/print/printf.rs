@@ -54,7 +54,11 @@ pub(super) fn parse(format: &[u8], long_size: u8) -> Compiled<Vec<Piece>> {
             b'%' => text.push(b'%'),
             b'd' | b'i' | b'u' | b'x' | b'X' | b'o' | b'c' | b's' | b'p' => {
                 let length = rest.iter().take_while(|byte| spec.letter == b'p' && byte.is_ascii_alphanumeric()).count();
-                pieces.push(Piece { text: std::mem::take(&mut text), spec: Some(spec), extension: rest[..length].into() });
+                pieces.push(Piece {
+                    text: std::mem::take(&mut text),
+                    spec: Some(spec),
+                    extension: rest[..length].into(),
+                });
                 rest = &rest[length..];
             }
             // Not a conversion, so the percent sign is only text.
@@ -183,7 +187,9 @@ impl Spec {
             b'x' | b'X' => out.hex(value, 1),
             b'o' => {
                 out.first(b"0", usize::from(self.alternate && value != 0));
-                (0..=value.max(1).ilog2() / 3).rev().for_each(|digit| out.byte(b'0' + (value >> (3 * digit) & 7) as u8));
+                (0..=value.max(1).ilog2() / 3)
+                    .rev()
+                    .for_each(|digit| out.byte(b'0' + (value >> (3 * digit) & 7) as u8));
             }
             _ => out.decimal(value),
         }

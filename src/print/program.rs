@@ -11,6 +11,7 @@ use crate::limits;
 pub(super) struct Input<'a> {
     /// The event's bytes.
     pub data: &'a [u8],
+    pub time: u64,
     pub kernel: &'a Kernel,
 }
 
@@ -56,7 +57,9 @@ impl Program {
                 // Only these can add much. Whoever runs the program sees that the text is past the limit.
                 Op::String(_) | Op::Routine(_) if out.len() > limits::EVENT_TEXT_BYTES => return,
                 Op::String(span) => out.c_string(span.bytes(data)),
-                Op::Select(condition, programs) => programs[usize::from(condition.get(data) == 0)].run(out, input, cache),
+                Op::Select(condition, programs) => {
+                    programs[usize::from(condition.get(data) == 0)].run(out, input, cache)
+                }
                 Op::Cached(topic, key, program) => {
                     cache.write(out, *topic, key.get(data), |out, cache| program.run(out, input, cache));
                 }

@@ -14,12 +14,14 @@ impl Builder<'_> {
         let mut next = 0;
         for (index, field) in event.fields.iter().enumerate().skip(event.fields.len() - event.own_fields().len()) {
             self.literal(format!(" {}=", field.name).as_bytes());
-            let Some(ty) = IntType::of_size(field.size, field.signed).filter(|_| field.kind == FieldKind::Scalar) else {
+            let Some(ty) = IntType::of_size(field.size, field.signed).filter(|_| field.kind == FieldKind::Scalar)
+            else {
                 self.array_field(field);
                 continue;
             };
             let value = Num::Load(Load::new(field.offset, ty, self.kernel.big_endian));
-            let shows_field = |&at: &usize| conversions[at].arguments.last().and_then(|value| value.field()) == Some(index);
+            let shows_field =
+                |&at: &usize| conversions[at].arguments.last().and_then(|value| value.field()) == Some(index);
             let Some(at) = (next..conversions.len()).chain(0..next).find(shows_field) else {
                 self.scalar_field(field, value);
                 continue;
@@ -49,7 +51,13 @@ impl Builder<'_> {
         if hex {
             self.literal(b"0x");
         }
-        let letter = if hex { b'x' } else if field.signed { b'd' } else { b'u' };
+        let letter = if hex {
+            b'x'
+        } else if field.signed {
+            b'd'
+        } else {
+            b'u'
+        };
         let width = if letter == b'd' && field.size == 2 { Count::Given(2) } else { Count::Absent };
         self.integer(Spec { letter, width, size: 8, ..Spec::default() }, Vec::new(), value);
     }

@@ -15,6 +15,8 @@ use crate::{Error, ErrorKind, Result, limits};
 
 /// Events in a batch. Their text should fit in a core's cache.
 const BATCH: usize = 2048;
+/// The same for a profile, where an event has a line for each frame.
+const SAMPLE_BATCH: usize = 128;
 /// The text after which a batch is written out before more of it is made.
 const ENOUGH_TEXT: usize = 2 << 20;
 
@@ -101,7 +103,10 @@ impl Report {
         };
         if let Some(trace) = traces.iter().find(|trace| trace.is_latency()) {
             if traces.len() > 1 {
-                return Err(Error::invalid(format!("{} is a latency trace, which is text and cannot be merged", trace.name())));
+                return Err(Error::invalid(format!(
+                    "{} is a latency trace, which is text and cannot be merged",
+                    trace.name()
+                )));
             }
             emit(format!("cpus={}\n", trace.cpus()).as_bytes())?;
             return trace.latency_text(&mut emit).and_then(|()| emit(b"\n"));
@@ -109,7 +114,8 @@ impl Report {
         let labels = Labels::new(&traces);
         emit(labels.headings().as_bytes())?;
 
-        let sources: Vec<_> = self.inputs.into_iter().map(|filter| Source::new(filter, &traces, &settings.style)).collect();
+        let sources: Vec<_> =
+            self.inputs.into_iter().map(|filter| Source::new(filter, &traces, &settings.style)).collect();
         let mut events = Events::new(&traces, |_| true);
         let lane = |stream: Stream| Lane {
             source: &sources[stream.trace],
@@ -132,7 +138,11 @@ impl Report {
             Ok(())
         };
         events.pipeline(
-            BATCH,
+            if sources.iter().all(|source| source.kinds.kernel.profile().events().is_empty()) {
+                BATCH
+            } else {
+                SAMPLE_BATCH
+            },
             Job::default,
             |batch, job| {
                 job.next = 0;
@@ -152,7 +162,10 @@ impl Report {
             },
         )?;
         if sequencer.hidden_losses > 0 {
-            warn(&format!("events were dropped at {} more places, before events that are filtered out", sequencer.hidden_losses));
+            warn(&format!(
+                "events were dropped at {} more places, before events that are filtered out",
+                sequencer.hidden_losses
+            ));
         }
         let mut summary = Out::default();
         sequencer.wakeups.summarize(&mut summary);
@@ -167,7 +180,8 @@ impl Source {
         kinds.kernel.adopt_guests(traces);
         let any = formats.names().next().and_then(|(id, ..)| formats.get(id)).filter(|_| !style.raw);
         let more_flags = ["common_migrate_disable", "common_lock_depth"].map(|name| kinds.kernel.load(any?, name));
-        let in_microseconds = trace.clock_name().is_some() && trace.clock_settings().ticks_per_second.is_none() && !style.nanoseconds;
+        let in_microseconds =
+            trace.clock_name().is_some() && trace.clock_settings().ticks_per_second.is_none() && !style.nanoseconds;
         Self {
             kinds,
             learned: LearnedNames::default(),
@@ -189,14 +203,19 @@ struct Labels<'a> {
 impl<'a> Labels<'a> {
     fn new(traces: &'a [Trace]) -> Self {
         let mut labels = Self { traces, width: 0 };
-        let buffers = traces.iter().enumerate().flat_map(|(at, trace)| (0..trace.buffers().len()).map(move |buffer| (at, buffer)));
+        let buffers = traces
+            .iter()
+            .enumerate()
+            .flat_map(|(at, trace)| (0..trace.buffers().len()).map(move |buffer| (at, buffer)));
         labels.width = buffers.map(|(trace, buffer)| labels.name(trace, buffer).len()).max().unwrap_or(0);
         labels
     }
 
     fn name(&self, trace: usize, buffer: usize) -> &'a str {
         match (&self.traces[trace], buffer) {
-            (trace, 0) if self.traces.len() > 1 => trace.name().rsplit(std::path::is_separator).next().unwrap_or_default(),
+            (trace, 0) if self.traces.len() > 1 => {
+                trace.name().rsplit(std::path::is_separator).next().unwrap_or_default()
+            }
             (trace, _) => &trace.buffers()[buffer].name,
         }
     }
@@ -231,12 +250,17 @@ pub fn escape_controls<'a>(text: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] 
         return text;
     }
     buffer.clear();
-    let escape = |buffer: &mut Vec<u8>, bytes: &[u8]| bytes.iter().for_each(|byte| drop(write!(buffer, "\\x{byte:02x}")));
+    let escape =
+        |buffer: &mut Vec<u8>, bytes: &[u8]| bytes.iter().for_each(|byte| drop(write!(buffer, "\\x{byte:02x}")));
     for chunk in text.utf8_chunks() {
         for letter in chunk.valid().chars() {
             let mut bytes = [0; 4];
             let bytes = letter.encode_utf8(&mut bytes).as_bytes();
-            if letter.is_control() && !matches!(letter, '\n' | '\t') { escape(buffer, bytes) } else { buffer.extend(bytes) }
+            if letter.is_control() && !matches!(letter, '\n' | '\t') {
+                escape(buffer, bytes)
+            } else {
+                buffer.extend(bytes)
+            }
         }
         escape(buffer, chunk.invalid());
     }

@@ -4,7 +4,8 @@ use super::out::Out;
 
 /// Adds what `scsi_trace_parse_cdb` returns.
 pub(super) fn command(out: &mut Out, block: &[u8]) {
-    let number = |at: usize, size: usize| (at..at + size).fold(0, |sum, at| sum << 8 | u64::from(*block.get(at).unwrap_or(&0)));
+    let number =
+        |at: usize, size: usize| (at..at + size).fold(0, |sum, at| sum << 8 | u64::from(*block.get(at).unwrap_or(&0)));
     let show = |out: &mut Out, label: &str, value: u64| {
         out.push(label.as_bytes());
         out.decimal(value);

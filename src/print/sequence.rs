@@ -48,8 +48,8 @@ pub(super) struct LearnedNames(RwLock<HashMap<i32, (Topic, Box<[u8]>)>>);
 
 impl LearnedNames {
     /// Hands `read` the name that a task had for the lines of `now`.
-    pub fn with<T>(&self, source: &Source, pid: i32, now: Topic, read: impl FnOnce(&[u8]) -> T) -> T {
-        if let Some(name) = source.kinds.kernel.task(pid) {
+    pub fn with<T>(&self, source: &Source, pid: i32, time: u64, now: Topic, read: impl FnOnce(&[u8]) -> T) -> T {
+        if let Some(name) = source.kinds.kernel.task(pid, time) {
             return read(name);
         }
         let names = self.0.read().unwrap_or_else(std::sync::PoisonError::into_inner);
@@ -78,6 +78,24 @@ struct LaneState {
 struct SourceState {
     names: Topic,
     named: HashSet<i32>,
+    /// In a profile, the times still to come at which a thread's name changes, the next one last.
+    renames: Vec<u64>,
+}
+
+impl SourceState {
+    fn new(source: &Source) -> Self {
+        let mut renames = source.kinds.kernel.rename_times();
+        renames.sort_unstable_by(|a, b| b.cmp(a));
+        Self { names: Topic::new(), named: HashSet::default(), renames }
+    }
+
+    #[inline(always)]
+    fn names_at(&mut self, time: u64) -> Topic {
+        while self.renames.pop_if(|rename| *rename <= time).is_some() {
+            self.names = Topic::new();
+        }
+        self.names
+    }
 }
 
 pub(super) struct Sequencer<'a> {
@@ -101,12 +119,13 @@ pub(super) struct Sequencer<'a> {
 impl<'a> Sequencer<'a> {
     pub fn new(settings: &'a ReportSettings, sources: &'a [Source], lanes: &'a [Lane<'a>]) -> Self {
         let filters = sources.iter().any(|source| !source.filter.is_empty());
-        let hidden_flags = if settings.hide_interrupts { HARD_INTERRUPT } else { 0 } | if settings.hide_soft_interrupts { SOFT_INTERRUPT } else { 0 };
+        let hidden_flags = if settings.hide_interrupts { HARD_INTERRUPT } else { 0 }
+            | if settings.hide_soft_interrupts { SOFT_INTERRUPT } else { 0 };
         Self {
             settings,
             lanes,
             lane_states: vec![LaneState::default(); lanes.len()],
-            source_states: sources.iter().map(|_| SourceState { names: Topic::new(), named: HashSet::default() }).collect(),
+            source_states: sources.iter().map(SourceState::new).collect(),
             selects: filters || settings.cpus.is_some() || hidden_flags != 0,
             hidden_flags,
             mixed: lanes.iter().any(|lane| lane.buffer != lanes[0].buffer),
@@ -123,16 +142,20 @@ impl<'a> Sequencer<'a> {
         plan.previous_time = self.previous_time;
         for (index, event) in batch.iter().enumerate() {
             let lane = &self.lanes[event.stream_index()];
-            if std::mem::take(&mut self.lane_states[event.stream_index()].folded) || (self.selects && !self.is_chosen(lane, &event)) {
+            if std::mem::take(&mut self.lane_states[event.stream_index()].folded)
+                || (self.selects && !self.is_chosen(lane, &event))
+            {
                 continue;
             }
             let kind = lane.source.kinds.get(event.type_id());
-            let mut line = Line { kind, names: self.source_states[lane.buffer.0].names, index: index as u32, detail: 0 };
+            let mut line =
+                Line { kind, names: self.source_states[lane.buffer.0].names, index: index as u32, detail: 0 };
             if kind.has_context {
+                line.names = self.source_states[lane.buffer.0].names_at(event.time());
                 line.detail = match &kind.body {
                     Body::GraphEntry(graph) => self.fold(graph, batch, index, &event),
                     Body::Function(function) if function.indents => {
-                        let input = Input { data: event.data(), kernel: &lane.source.kinds.kernel };
+                        let input = Input { data: event.data(), time: event.time(), kernel: &lane.source.kinds.kernel };
                         self.indents.level(function, lane.buffer.0, event.stream_index(), input) as u32
                     }
                     _ => self.schedule(lane, kind, &event, &mut plan.latencies),
@@ -153,7 +176,9 @@ impl<'a> Sequencer<'a> {
             return false;
         }
         let (source, names) = (lane.source, self.source_states[lane.buffer.0].names);
-        let task_matches = |pid, pattern: &Pattern| source.learned.with(source, pid, names, |name| pattern.matches(name));
+        let task_matches = |pid, pattern: &Pattern| {
+            source.learned.with(source, pid, event.time(), names, |name| pattern.matches(name))
+        };
         let last = &mut self.lane_states[event.stream_index()].last;
         let id = Some(event.type_id());
         *last = match (source.filter.verdict(event, &task_matches), *last) {
@@ -172,7 +197,9 @@ impl<'a> Sequencer<'a> {
     fn fold(&mut self, graph: &Graph, batch: &Batch, index: usize, entry: &Event<'_>) -> u32 {
         let lane = entry.stream_index();
         let mut at = index + 1;
-        while self.mixed && batch.get(at).is_some_and(|next| self.lanes[next.stream_index()].buffer != self.lanes[lane].buffer) {
+        while self.mixed
+            && batch.get(at).is_some_and(|next| self.lanes[next.stream_index()].buffer != self.lanes[lane].buffer)
+        {
             at += 1;
         }
         let Some(next) = batch.get(at) else { return 0 };
@@ -189,7 +216,7 @@ impl<'a> Sequencer<'a> {
         let (state, data) = (&mut self.source_states[lane.buffer.0], event.data());
         for (pid, name) in &kind.tasks {
             let pid = pid.get(data) as i32;
-            if state.named.insert(pid) && lane.source.kinds.kernel.task(pid).is_none() {
+            if state.named.insert(pid) && lane.source.kinds.kernel.task(pid, event.time()).is_none() {
                 state.names = Topic::new();
                 let mut learned = lane.source.learned.0.write().unwrap_or_else(std::sync::PoisonError::into_inner);
                 learned.insert(pid, (state.names, name.text(data).into()));
@@ -216,7 +243,8 @@ impl<'a> Sequencer<'a> {
             let (cpu, time) = (event.cpu(), event.time());
             if time < previous {
                 let delta = previous - time;
-                plan.warnings.push(format!("WARNING: Record on cpu {cpu} went backwards: {previous} to {time} delta: -{delta}"));
+                plan.warnings
+                    .push(format!("WARNING: Record on cpu {cpu} went backwards: {previous} to {time} delta: -{delta}"));
             }
             previous = time;
         }

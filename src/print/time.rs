@@ -5,9 +5,12 @@ use crate::read::Trace;
 
 /// Whether a trace's times are shown as seconds. Those of other clocks are shown as the clock's own count.
 pub fn counts_nanoseconds(trace: &Trace) -> bool {
-    let known = |clock: &str| matches!(clock, "local" | "global" | "uptime" | "perf" | "tai" | "tsc2nsec") || clock.starts_with("mono");
+    let known = |clock: &str| {
+        matches!(clock, "local" | "global" | "uptime" | "perf" | "tai" | "tsc2nsec") || clock.starts_with("mono")
+    };
     let settings = trace.clock_settings();
-    let scaled = settings.ticks_per_second.is_some() || trace.options_with(&[crate::format::id::TSC2NSEC]).next().is_some();
+    let scaled =
+        settings.ticks_per_second.is_some() || trace.options_with(&[crate::format::id::TSC2NSEC]).next().is_some();
     !settings.raw && (scaled || trace.clock_name().is_none_or(|clock| known(&clock)))
 }
 

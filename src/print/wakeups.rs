@@ -68,7 +68,8 @@ impl Summary {
     fn write(&self, out: &mut Out) {
         out.push(b"\nAverage wakeup latency: ");
         microseconds(out, (self.total / u128::from(self.count)) as u64);
-        for (label, (latency, time)) in [("\nMaximum Latency: ", self.longest), ("\nMinimum Latency: ", self.shortest)] {
+        for (label, (latency, time)) in [("\nMaximum Latency: ", self.longest), ("\nMinimum Latency: ", self.shortest)]
+        {
             let time = time.saturating_add(500) / 1000;
             out.push(label.as_bytes());
             microseconds(out, latency);

@@ -37,7 +37,8 @@ pub fn run(Args { flags, files }: Args) -> Result<ExitCode> {
         io::stdout().write_all(text)?;
         return Ok(input::finish(&traces));
     }
-    let filters = files.iter().zip(&traces).map(|(file, trace)| filter(file, trace, &flags, &warn)).collect::<Result<_>>();
+    let filters =
+        files.iter().zip(&traces).map(|(file, trace)| filter(file, trace, &flags, &warn)).collect::<Result<_>>();
     // A filter may fail because the formats are damaged, which is then the thing to know.
     let filters = filters.inspect_err(|_| traces.iter().for_each(|trace| _ = input::report_damage(trace)))?;
     if flags.filter_test {
@@ -92,7 +93,9 @@ fn style(flags: &Flags) -> Result<Style> {
     style.nanoseconds = flags.nanoseconds;
     flags.options.iter().try_for_each(|option| style.set_option(option))?;
     if let Some(path) = &flags.kallsyms {
-        style.kallsyms = Some(std::fs::read(path).map_err(|error| Error::io(format_args!("cannot read {}", path.display()), error))?);
+        style.kallsyms = Some(
+            std::fs::read(path).map_err(|error| Error::io(format_args!("cannot read {}", path.display()), error))?,
+        );
     }
     Ok(style)
 }
@@ -100,7 +103,8 @@ fn style(flags: &Flags) -> Result<Style> {
 fn filter(file: &File, trace: &Trace, flags: &Flags, warn: &dyn Fn(&str)) -> Result<Filter> {
     let mut filter = Filter::new(trace);
     for (rule, excludes) in &file.filters {
-        if *excludes { filter.exclude(rule) } else { filter.include(rule) }.map_err(|error| error.context(trace.name()))?;
+        if *excludes { filter.exclude(rule) } else { filter.include(rule) }
+            .map_err(|error| error.context(trace.name()))?;
     }
     for name in filter.unknown_fields() {
         warn(&format!("no event of the filter has a field `{name}`, so a comparison with it is false"));
@@ -126,7 +130,9 @@ fn settings(flags: &Flags, style: Style, traces: &[Trace]) -> Result<ReportSetti
     let time = |flag: &str, text: &Option<String>| {
         let parse = |text: &str| match print::counts_nanoseconds(&traces[0]) {
             true => input::parse_seconds(text),
-            false => text.parse().map_err(|_| Error::invalid("this trace's times are whole numbers, so give one of those")),
+            false => {
+                text.parse().map_err(|_| Error::invalid("this trace's times are whole numbers, so give one of those"))
+            }
         };
         text.as_deref().map(parse).transpose().map_err(|error| error.context(flag))
     };

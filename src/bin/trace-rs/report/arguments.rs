@@ -210,7 +210,9 @@ impl clap::FromArgMatches for Args {
             // A flag applies to the file that was named last before it, if that was with -i, or else to all.
             let applies = |at: &usize| {
                 let before = paths.iter().rfind(|(place, _)| place < at).map(|(place, _)| *place);
-                before.filter(|before| places("inputs").any(|place| place == *before)).is_none_or(|before| before == own)
+                before
+                    .filter(|before| places("inputs").any(|place| place == *before))
+                    .is_none_or(|before| before == own)
             };
             let filters = places("filters").zip(&flags.filters).filter(|(at, _)| applies(at));
             // trace-cmd takes a rate after the first -i for every file that has none of its own.
@@ -219,7 +221,11 @@ impl clap::FromArgMatches for Args {
             File {
                 path: path.clone(),
                 filters: filters.map(|(at, rule)| (rule.clone(), at > excluding_from)).collect(),
-                offset: places("ts_offset").zip(&flags.ts_offset).filter(|(at, _)| applies(at)).last().map_or(0, |(_, &offset)| offset),
+                offset: places("ts_offset")
+                    .zip(&flags.ts_offset)
+                    .filter(|(at, _)| applies(at))
+                    .last()
+                    .map_or(0, |(_, &offset)| offset),
                 ticks_per_second: rates.last().map(|(_, &rate)| rate),
             }
         };

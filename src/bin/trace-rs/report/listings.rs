@@ -57,7 +57,8 @@ pub fn chosen(flags: &Flags, traces: &[Trace], style: &Style) -> Result<Option<V
     } else if flags.cpus || flags.first_event || flags.last_event {
         traces.iter().try_for_each(|trace| cpus(out, trace, flags))?;
     } else if flags.version || flags.uname || flags.stat {
-        let name = |trace: &'_ Trace| trace.name().rsplit(std::path::is_separator).next().unwrap_or_default().to_owned();
+        let name =
+            |trace: &'_ Trace| trace.name().rsplit(std::path::is_separator).next().unwrap_or_default().to_owned();
         let width = traces.iter().map(|trace| name(trace).len()).max().unwrap_or(0);
         for trace in traces {
             if traces.len() > 1 {
@@ -86,7 +87,11 @@ fn host_page_size() -> usize {
 
 fn formats(out: &mut Vec<u8>, trace: &Trace, pattern: Option<&EventPattern>) -> Result<()> {
     let mut system = "ftrace";
-    for format in trace.formats().iter().filter(|format| pattern.is_none_or(|pattern| pattern.matches(&format.system, &format.name))) {
+    for format in trace
+        .formats()
+        .iter()
+        .filter(|format| pattern.is_none_or(|pattern| pattern.matches(&format.system, &format.name)))
+    {
         if std::mem::replace(&mut system, &format.system) != format.system {
             writeln!(out, "\nsystem: {system}")?;
         }
@@ -122,8 +127,13 @@ fn cpus(out: &mut Vec<u8>, trace: &Trace, flags: &Flags) -> Result<()> {
         if flags.last_event {
             events.seek_to_end();
             // An error is damage, which the trace lists. The event before it will do.
-            let last = std::iter::repeat_with(|| events.previous().map(|event| event.map(|event| event.time()))).find_map(Result::ok);
-            write!(out, "\tLast event:{}", print::time_text(trace, last.flatten().unwrap_or(first), flags.nanoseconds))?;
+            let last = std::iter::repeat_with(|| events.previous().map(|event| event.map(|event| event.time())))
+                .find_map(Result::ok);
+            write!(
+                out,
+                "\tLast event:{}",
+                print::time_text(trace, last.flatten().unwrap_or(first), flags.nanoseconds)
+            )?;
         }
         writeln!(out)?;
     }
