@@ -3,6 +3,10 @@
 mod error;
 mod expr;
 mod parallel;
+mod validate;
+
+#[cfg(feature = "export")]
+pub mod export;
 
 pub mod format;
 
@@ -15,9 +19,12 @@ pub mod profile;
 
 pub mod read;
 
+pub mod rewrite;
+
 pub mod schema;
 
 pub mod write;
 
 pub use error::{Error, ErrorKind, Result};
 pub use read::{Event, Events, Trace};
+pub use validate::validate;

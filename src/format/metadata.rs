@@ -126,7 +126,12 @@ impl<'a> MetadataView<'a> {
 
     /// The text of the kallsyms, printk or cmdlines section.
     pub fn text(&mut self, section: u16) -> Result<&'a [u8]> {
-        self.0.counted(if section == id::CMDLINES { 8 } else { 4 })
+        self.0.counted(Self::size_word(section))
+    }
+
+    /// The bytes before that text.
+    pub(crate) fn size_word(section: u16) -> u64 {
+        if section == id::CMDLINES { 8 } else { 4 }
     }
 
     /// Passes over one section, checking its structure.

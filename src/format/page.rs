@@ -21,12 +21,11 @@ pub(crate) const ABSOLUTE_BITS: u32 = 59;
 /// The largest payload whose size fits in the record's type.
 pub(crate) const SHORT_PAYLOAD: usize = 112;
 
-/// Record types. Those from 1 to 28 are events with that many words of payload.
+/// Record types. Those from 1 to 28 are events with that many words of payload, and 31 is an absolute time.
 pub(crate) mod kind {
     pub const LONG_EVENT: u32 = 0;
     pub const PADDING: u32 = 29;
     pub const TIME_EXTEND: u32 = 30;
-    pub const TIME_STAMP: u32 = 31;
 }
 
 impl Layout {

@@ -22,8 +22,7 @@ mod tag {
     pub const LOSSES: u64 = 10;
 }
 
-const EVENT_KINDS: [EventKind; 5] =
-    [EventKind::Cpu, EventKind::Blocked, EventKind::Other, EventKind::Tracepoint, EventKind::Call];
+const EVENT_KINDS: [EventKind; 4] = [EventKind::Cpu, EventKind::Blocked, EventKind::Other, EventKind::Tracepoint];
 const MODULE_KINDS: [ModuleKind; 4] = [ModuleKind::User, ModuleKind::Kernel, ModuleKind::Jit, ModuleKind::Marker];
 const BINDINGS: [Binding; 3] = [Binding::Local, Binding::Global, Binding::Weak];
 

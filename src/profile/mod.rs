@@ -7,19 +7,29 @@ mod assemble;
 mod builder;
 mod encoding;
 mod events;
+mod ftrace;
 mod journal;
+mod names;
+mod quality;
 mod reader;
+mod samples;
 mod symbols;
 mod tables;
+mod tree;
 mod writer;
 
 pub use assemble::Summary;
 pub use builder::{Builder, Function, SourceLine};
 pub use events::{Count, Sample, Switch};
+pub use ftrace::AddressNames;
 pub use journal::{recover, unfinished};
+pub use names::{Learned, NameLearner, ThreadNames, UNKNOWN_THREAD};
+pub use quality::Quality;
 pub use reader::{Frame, Profile};
+pub use samples::{Sampler, Selection, Total, Totals, Unit};
 pub use symbols::{Symbol, SymbolLine, Symbols};
 pub use tables::{Binding, EventId, EventInfo, EventKind, FrameId, LocationId, Module, ModuleId, ModuleKind, StackId};
+pub use tree::{CallTree, Grouping, Label, Node, NodeKind, View, Weights};
 pub use writer::{Machine, ProfileWriter};
 
 /// The root frame of a stack that was cut short.

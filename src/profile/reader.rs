@@ -82,6 +82,11 @@ impl Profile {
         profile
     }
 
+    /// Whether trace-rs recorded or imported a trace. This reads none of it.
+    pub fn is_in(trace: &Trace) -> bool {
+        trace.raw_options().iter().any(|option| option.id == id::PROFILE)
+    }
+
     /// Decodes the payload of the PROFILE option.
     pub fn from_option(data: &[u8]) -> Result<Self> {
         let mut profile = Self { tables: Tables::from_option(data)?, ..Self::default() };

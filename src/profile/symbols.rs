@@ -123,7 +123,7 @@ impl Symbols {
         for option in trace.options_with(&[id::PID_SYMBOLS, id::PROCMAPS]) {
             match option {
                 TraceOption::PidSymbols(text) => {
-                    drop(trace.tolerate(symbols.add(text).map_err(|error| error.in_section("PID_SYMBOLS"))))
+                    trace.tolerate(symbols.add(text).map_err(|error| error.in_section("PID_SYMBOLS")));
                 }
                 TraceOption::ProcMaps(maps) => symbols.mappings.entry(maps.pid).or_default().extend(maps.mappings),
                 _ => {}

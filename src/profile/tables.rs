@@ -50,6 +50,8 @@ pub enum EventKind {
     Tracepoint,
     /// A call that function_graph timed. The period is the nanoseconds spent in the function itself.
     Call,
+    /// The stack that ftrace recorded after an event.
+    Stack,
 }
 
 /// A kind of sample.

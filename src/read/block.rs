@@ -142,18 +142,24 @@ impl Block {
     }
 
     #[cold]
-    fn add_damage(&mut self, error: Error, page_start: usize) {
+    fn add_damage(&mut self, error: Error, offset: usize) {
+        if self.damage.len() < crate::limits::DAMAGE_REPORTS {
+            self.damage.push(self.locate(error, offset));
+        }
+    }
+
+    /// Says in `error` where the byte at `offset` in this block is.
+    #[cold]
+    pub fn locate(&self, error: Error, offset: usize) -> Error {
         let Origin { trace, stream, .. } = &*self.origin;
         let chunks = self.origin.chunks();
-        let offset = chunks.get(self.index).offset;
+        let start = chunks.get(self.index).offset;
         let error = match chunks.compression(trace.file()) {
-            Compression::None => error.at(offset + page_start as u64),
-            _ if self.bytes.is_empty() => error.at(offset - 8),
-            _ => error.context(format_args!("page {} of a chunk", page_start / self.origin.page_size())).at(offset - 8),
+            Compression::None => error.at(start + offset as u64),
+            _ if self.bytes.is_empty() => error.at(start - 8),
+            _ => error.context(format_args!("page {} of a chunk", offset / self.origin.page_size())).at(start - 8),
         };
-        if self.damage.len() < crate::limits::DAMAGE_REPORTS {
-            self.damage.push(in_buffer(error, &trace.buffers()[stream.buffer]).on_cpu(stream.cpu));
-        }
+        in_buffer(error, &trace.buffers()[stream.buffer]).on_cpu(stream.cpu)
     }
 
     /// Lists the block's damage with its trace. This waits until the block is reached, since reading ahead may not be.
@@ -174,48 +180,5 @@ impl Drop for Block {
         if pool.len() < SPARES && (1..=1 << 20).contains(&self.bytes.capacity()) {
             pool.push((std::mem::take(&mut self.bytes), std::mem::take(&mut self.records)));
         }
-    }
-}
-
-/// One chunk of one stream, to be copied to another file.
-#[derive(Clone)]
-pub(crate) struct Piece {
-    pub(super) origin: Arc<Origin>,
-    pub(super) index: usize,
-    /// The offsets in the chunk of the events to copy.
-    pub(super) offsets: std::ops::Range<u32>,
-}
-
-impl Piece {
-    /// Whether all of the chunk is wanted.
-    pub fn is_whole(&self) -> bool {
-        self.offsets == (0..u32::MAX)
-    }
-
-    pub fn plain_size(&self) -> usize {
-        self.origin.chunks().get(self.index).plain as usize
-    }
-
-    /// Reads the chunk as it is stored, without looking inside.
-    pub fn read_stored(&self, blob: &mut Blob) -> Result<()> {
-        self.origin.trace.read_chunk(self.origin.chunks(), self.index, blob)
-    }
-
-    /// Appends the chunk's pages to `out` if they are all wanted and sound. Otherwise it calls `visit` with each
-    /// wanted event that can be read, and its raw time.
-    pub fn read(
-        &self,
-        out: &mut Vec<u8>,
-        mut visit: impl FnMut(&mut Vec<u8>, Event<'_>, u64) -> Result<()>,
-    ) -> Result<()> {
-        let block = self.origin.load(self.index);
-        block.report_damage();
-        if self.is_whole() && block.damage.is_empty() {
-            out.extend_from_slice(&block.bytes);
-            out.resize(out.len().next_multiple_of(self.origin.page_size()), 0);
-            return Ok(());
-        }
-        let mut wanted = block.records.iter().filter(|record| self.offsets.contains(&record.offset));
-        wanted.try_for_each(|record| visit(out, Event::new(&block, *record), record.time))
     }
 }

@@ -114,6 +114,11 @@ impl<'a> Event<'a> {
         Some(self.get(self.format()?.field(name)?))
     }
 
+    /// Says in `error` where in the file this event is.
+    pub fn locate(&self, error: crate::Error) -> crate::Error {
+        self.block.locate(error, self.record.offset as usize)
+    }
+
     /// Where it is.
     pub fn position(&self) -> Position {
         Position {

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::block::{Block, Origin, Piece, Pool};
+use super::block::{Block, Origin, Pool};
 use super::merge::Tournament;
 use super::prefetch::Prefetch;
-use super::{ClockSettings, Event, Position, Trace};
+use super::{ClockSettings, Event, Piece, Position, Trace};
 use crate::schema::EventFormat;
 use crate::{Error, Result, parallel};
 
@@ -60,7 +60,7 @@ pub struct Events {
     last_time: u64,
     pub(super) prefetch: Arc<Prefetch>,
     /// Blocks to go until threads are started to load ahead.
-    pub(super) until_helpers: Option<usize>,
+    until_helpers: Option<usize>,
     unreported: VecDeque<Error>,
 }
 
@@ -121,6 +121,16 @@ impl Events {
             Origin { wanted: Some(wanted.clone()), ..origin.clone() }
         });
         Self::from_origins(narrowed.collect())
+    }
+
+    /// A cursor at the start of each stream by itself.
+    pub(crate) fn into_streams(self) -> Vec<Self> {
+        self.lanes.iter().map(|lane| Self::from_origins(vec![(*lane.block.origin).clone()])).collect()
+    }
+
+    /// Keeps the cursor from starting threads to load ahead.
+    pub(crate) fn stay_on_this_thread(&mut self) {
+        self.until_helpers = None;
     }
 
     /// Makes the cursor end after the last event at or before `time`, going forwards.

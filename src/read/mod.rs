@@ -7,6 +7,7 @@ mod container;
 mod event;
 mod events;
 mod merge;
+mod piece;
 mod pipeline;
 mod prefetch;
 mod salvage;
@@ -24,5 +25,5 @@ pub use pipeline::Batch;
 pub use sniff::FileKind;
 pub use trace::Trace;
 
-pub(crate) use block::Piece;
 pub(crate) use events::Place;
+pub(crate) use piece::Piece;

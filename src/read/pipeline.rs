@@ -99,7 +99,7 @@ impl Events {
         mut sink: impl FnMut(&Batch, &mut J) -> Result<()> + Send,
     ) -> Result<()> {
         // The pipeline's own threads load ahead.
-        self.until_helpers = None;
+        self.stay_on_this_thread();
         let prefetch = self.prefetch.clone();
         parallel::ordered(
             || (Batch::default(), new_job()),

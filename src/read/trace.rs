@@ -227,7 +227,7 @@ impl Trace {
         self.shared.formats.get_or_init(|| {
             let mut formats = Formats::new(self.layout());
             let mut add = |section, system: &str, text: &[u8]| {
-                self.tolerate(formats.add(system, text).map_err(|error| locate(self.file(), section, error)));
+                self.tolerate(formats.add(system, text).map_err(|error| self.locate(section, error)));
             };
             self.view(id::FTRACE_EVENTS, |view| view.formats(|text| add(id::FTRACE_EVENTS, "ftrace", text)));
             self.view(id::EVENT_FORMATS, |view| {
@@ -237,6 +237,13 @@ impl Trace {
             });
             formats
         })
+    }
+
+    /// Whether some formats are lost, which is no fault of the events that had them.
+    pub(crate) fn formats_are_damaged(&self) -> bool {
+        let sections = [id::FTRACE_EVENTS, id::EVENT_FORMATS].map(|section| Some(section_name(section)));
+        self.formats().id_limit() == 0
+            || lock(&self.shared.damage).iter().any(|error| sections.contains(&error.section()))
     }
 
     /// The kernel's symbols.
@@ -261,13 +268,23 @@ impl Trace {
 
     /// The body of a metadata section, decompressed. [`MetadataView`] takes it apart.
     pub fn section(&self, section: u16) -> Option<Vec<u8>> {
-        self.tolerate(read_section(self.file(), section).map_err(|error| locate(self.file(), section, error)))?
+        self.tolerate(read_section(self.file(), section).map_err(|error| self.locate(section, error)))?
+    }
+
+    /// The size of the text in the kallsyms, printk or cmdlines section of a version 7 file, without unpacking it.
+    pub fn text_size(&self, section: u16) -> Option<u64> {
+        let Body::Stored(stored) =
+            self.file().body(section).filter(|_| (id::KALLSYMS..=id::CMDLINES).contains(&section))?
+        else {
+            return None;
+        };
+        self.file().sizes(stored).ok()?.1.checked_sub(MetadataView::size_word(section))
     }
 
     /// Runs `read` on a metadata section, and lists its failure as damage.
     pub fn view<T>(&self, section: u16, read: impl FnOnce(&mut MetadataView<'_>) -> Result<T>) -> Option<T> {
         let result = read(&mut MetadataView::new(&self.section(section)?, self.layout().endian));
-        self.tolerate(result.map_err(|error| locate(self.file(), section, error)))
+        self.tolerate(result.map_err(|error| self.locate(section, error)))
     }
 
     fn table<T: Default>(&self, section: u16, parse: impl FnOnce(Vec<u8>) -> Result<T>) -> T {
@@ -283,7 +300,7 @@ impl Trace {
                 parse(bytes)
             },
         );
-        self.tolerate(parsed.map_err(|error| locate(self.file(), section, error))).unwrap_or_default()
+        self.tolerate(parsed.map_err(|error| self.locate(section, error))).unwrap_or_default()
     }
 
     /// Whether the file holds the kernel's text of a latency trace in place of events.
@@ -351,6 +368,11 @@ impl Trace {
     /// The value of `result`, with its error listed as [`damage`](Self::damage).
     pub fn tolerate<T>(&self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.note_damage(error)).ok()
+    }
+
+    /// Says in `error` where a metadata section is.
+    pub(crate) fn locate(&self, section: u16, error: Error) -> Error {
+        locate(self.file(), section, error)
     }
 
     pub(super) fn file(&self) -> &Container {

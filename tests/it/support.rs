@@ -106,3 +106,9 @@ pub fn traces_in(folder: &Path) -> Vec<PathBuf> {
     files.sort();
     files
 }
+
+/// The small traces in `testdata/`, and the shared corpus if it is there.
+pub fn all_traces() -> Vec<PathBuf> {
+    let corpus = ["corpus/recorded", "corpus/public/trace-dat"].into_iter().filter_map(shared);
+    [testdata("traces")].into_iter().chain(corpus).flat_map(|folder| traces_in(&folder)).collect()
+}

@@ -1,11 +1,16 @@
 //! Opening the input of a reading command, and telling of its damage afterwards.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use trace_rs::{Error, Result, Trace, limits};
+use trace_rs::output::{Access, Output};
+use trace_rs::read::FileKind;
+use trace_rs::{Error, ErrorKind, Result, Trace, limits};
+
+use crate::terminal::escape_controls;
 
 /// The one file that a command reads.
 #[derive(clap::Args)]
@@ -29,13 +34,64 @@ pub const DEFAULT: &str = "trace.dat";
 
 /// Opens a trace.dat; `-` is standard input.
 pub fn open(path: &Path) -> Result<Trace> {
-    if path == Path::new("-") { Trace::from_reader(io::stdin().lock(), "standard input") } else { Trace::open(path) }
+    if is_stdin(path) {
+        return Trace::from_reader(io::stdin().lock(), "standard input");
+    }
+    let trace = Trace::open(path)?;
+    if !trace_rs::profile::unfinished(path).is_empty() {
+        let name = path.display();
+        warn(format_args!("another recording to {name} is unfinished; `trace-rs recover -i {name} -o OUT` saves it"));
+    }
+    Ok(trace)
+}
+
+/// What kind of file is at `path`, if it is a plain file.
+pub fn kind(path: &Path) -> Option<FileKind> {
+    let mut start = Vec::new();
+    path.is_file().then(|| File::open(path)?.take(FileKind::PREFIX as u64).read_to_end(&mut start))?.ok()?;
+    Some(FileKind::of(&start))
+}
+
+/// Opens a trace.dat or a perf.data.
+pub fn open_any(path: &Path, _: &()) -> Result<Trace> {
+    open(path)
+}
+
+/// Runs a command on traces, and then tells of their damage, also if it failed.
+pub fn with_traces(paths: &[PathBuf], command: impl FnOnce(&[Trace]) -> Result<()>) -> Result<ExitCode> {
+    let traces = paths.iter().map(|path| open_any(path, &())).collect::<Result<Vec<_>>>()?;
+    match command(&traces) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(error),
+        done => {
+            let status = finish(&traces);
+            done.map(|()| status)
+        }
+    }
+}
+
+/// Starts an output, unless it would replace one of the inputs.
+pub fn create_output(path: &Path, inputs: &[impl AsRef<Path>], access: Access) -> Result<Output> {
+    let is_output = |input: &Path| path.is_file() && same_file::is_same_file(input, path).unwrap_or(false);
+    if inputs
+        .iter()
+        .map(|input| if is_stdin(input.as_ref()) { Path::new("/dev/stdin") } else { input.as_ref() })
+        .any(is_output)
+    {
+        return Err(Error::invalid(format!(
+            "{} is the input, and is not written over; choose another name with -o",
+            path.display()
+        )));
+    }
+    Output::create(path, access)
+}
+
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
 }
 
 /// Writes a line to standard error. The text may come from a trace, so control characters are escaped.
 pub fn warn(message: impl Display) {
-    let escape = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
-    let _ = writeln!(io::stderr(), "trace-rs: {}", message.to_string().chars().map(escape).collect::<String>());
+    let _ = writeln!(io::stderr(), "trace-rs: {}", escape_controls(&message.to_string()));
 }
 
 /// Tells of the damage that was met in `traces`, and gives the command's exit status.

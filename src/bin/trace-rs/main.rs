@@ -1,11 +1,19 @@
 //! The `trace-rs` command: a file for each subcommand, on the library's public API alone.
 
+mod convert;
+mod dump;
 mod input;
+mod lookup;
+mod recover;
 mod report;
+mod split;
+mod stacks;
+mod terminal;
+mod top;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use trace_rs::{ErrorKind, Result};
 
 /// Record, read and convert trace.dat, the file format of Linux's trace-cmd
@@ -20,16 +28,28 @@ struct Cli {
 enum Command {
     /// Print events in time order, as trace-cmd report does
     Report(Box<report::Args>),
+    Top(top::Args),
+    Convert(convert::Args),
+    Dump(dump::Args),
+    Lookup(lookup::Args),
+    Split(split::Args),
+    Recover(recover::Args),
 }
 
-fn run(command: Command) -> Result<ExitCode> {
-    match command {
+fn run(matches: &ArgMatches) -> Result<ExitCode> {
+    match Cli::from_arg_matches(matches).unwrap_or_else(|error| error.exit()).command {
         Command::Report(args) => report::run(*args),
+        Command::Top(args) => top::run(args),
+        Command::Convert(args) => convert::run(args),
+        Command::Dump(args) => dump::run(args),
+        Command::Lookup(args) => lookup::run(args),
+        Command::Split(args) => split::run(args, matches.subcommand().map_or(matches, |(_, matches)| matches)),
+        Command::Recover(args) => recover::run(args),
     }
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    match run(&Cli::command().get_matches()) {
         Ok(code) => code,
         Err(error) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
