@@ -14,14 +14,23 @@ pub mod limits;
 
 pub mod output;
 
+#[cfg(all(feature = "import", unix))]
+pub mod perf;
 pub mod print;
+
 pub mod profile;
 
 pub mod read;
 
+#[cfg(all(feature = "record", target_os = "linux"))]
+pub mod record;
+
 pub mod rewrite;
 
 pub mod schema;
+
+#[cfg(all(feature = "import", unix))]
+pub mod symbolize;
 
 pub mod write;
 

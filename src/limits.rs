@@ -44,6 +44,14 @@ pub const EXPRESSION_STEPS: usize = 8192;
 pub const PRINTF_WIDTH: usize = 4096;
 /// Bytes in the text of one event.
 pub const EVENT_TEXT_BYTES: usize = 16 << 20;
+/// Functions inlined into one another at one address; outer ones are kept.
+pub const INLINE_DEPTH: usize = 256;
+/// Bytes in one section of a binary, after decompression. A larger one is not used.
+pub const ELF_SECTION_BYTES: u64 = 4 << 30;
+/// Bytes in a function's name. One that would be longer when demangled stays mangled.
+pub const NAME_BYTES: usize = 64 << 10;
+/// Bytes in a JIT compiler's `perf-PID.map`. A larger one is not used.
+pub const PERF_MAP_BYTES: u64 = 512 << 20;
 /// Faults that are kept for one file; more are only counted.
 pub const DAMAGE_REPORTS: usize = 100;
 

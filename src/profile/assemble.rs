@@ -48,6 +48,7 @@ pub(super) fn assemble(journal: &mut File, output: Output) -> Result<Summary> {
         walked_for: Vec::new(),
         sampled: Vec::new(),
         epochs: 0,
+        late_names: Vec::new(),
         summary: Summary::default(),
     };
     let (mut blocks, mut codec, mut plain) = (Blocks::new(journal)?, Codec::default(), Vec::new());
@@ -83,6 +84,8 @@ struct Assembly {
     /// For each stack, whether a sample has it.
     sampled: Vec<bool>,
     epochs: u32,
+    /// A location, and its function's name, start and size.
+    late_names: Vec<[u64; 4]>,
     summary: Summary,
 }
 
@@ -109,6 +112,9 @@ impl Assembly {
                         end: body.number()?,
                         path: body.text()?.to_owned(),
                     });
+                }
+                tag::LATE_NAME => {
+                    self.late_names.push([body.number()?, body.number()?, body.number()?, body.number()?])
                 }
                 tag::RECORDS => self.add_records(body)?,
                 _ => self.profile.tables.decode_segment(kind, body.0)?,
@@ -169,6 +175,14 @@ impl Assembly {
     fn finish(mut self) -> Result<Summary> {
         let (metadata, tables) = (&mut self.metadata, &mut self.profile.tables);
         tables.check_depth()?;
+        for [location, name, start, size] in self.late_names {
+            if let Some(place) =
+                tables.locations.get_mut(location as usize).filter(|_| name < tables.string_ends.len() as u64)
+            {
+                (place.function, place.into_function, place.function_size) =
+                    (name as u32, place.offset.wrapping_sub(start), size);
+            }
+        }
         tables.reuses.sort_by_key(|reuse| (reuse.pid, reuse.time, reuse.frame));
         tables.reuses.dedup_by_key(|reuse| (reuse.pid, reuse.time, reuse.frame));
         if !self.uname.is_empty() {

@@ -30,6 +30,8 @@ pub(super) mod tag {
     pub const MAPPING: u64 = 68;
     /// For each event: its CPU, the samples lost before it, its time as a step, and its payload.
     pub const RECORDS: u64 = 69;
+    /// A location that was added without a function, and that function's name, start and size.
+    pub const LATE_NAME: u64 = 70;
 }
 
 fn slots(output: &Path) -> impl Iterator<Item = PathBuf> {

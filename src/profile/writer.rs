@@ -10,7 +10,7 @@ use super::encoding::{Varints, Written};
 use super::events::{self, FIRST_TYPE_ID, SYSTEM};
 use super::journal::{Journal, tag};
 use super::tables::{StringId, ThreadName};
-use super::{Builder, Count, EventId, EventInfo, EventKind, Sample, Switch};
+use super::{Builder, Count, EventId, EventInfo, EventKind, Function, LocationId, Sample, Switch};
 use crate::format::{Endian, RawOption, TraceOption};
 use crate::output::Output;
 use crate::schema::EventFormat;
@@ -153,6 +153,14 @@ impl ProfileWriter {
         if self.thread_names.insert(tid, (pid, name)) != Some((pid, name)) {
             self.tables().threads.push(ThreadName { time, pid, tid, name });
         }
+    }
+
+    /// Names a location that was added without a function. The name only shows in the finished file.
+    pub fn name_late(&mut self, location: LocationId, function: Function<'_>) {
+        let name = self.string(function.name);
+        self.segment(tag::LATE_NAME, |out| {
+            out.number(location.0).number(name).number(function.start).number(function.size)
+        });
     }
 
     /// Adds a mapping to a process's PROCMAPS. Its first is taken for its program.

@@ -4,10 +4,16 @@ mod convert;
 mod dump;
 mod input;
 mod lookup;
+#[cfg(target_os = "linux")]
+mod perf;
 mod recover;
 mod report;
 mod split;
 mod stacks;
+#[cfg(target_os = "linux")]
+mod stat;
+#[cfg(target_os = "linux")]
+mod target;
 mod terminal;
 mod top;
 
@@ -26,6 +32,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[cfg(target_os = "linux")]
+    Perf(perf::Args),
+    #[cfg(target_os = "linux")]
+    Stat(stat::Args),
     /// Print events in time order, as trace-cmd report does
     Report(Box<report::Args>),
     Top(top::Args),
@@ -38,6 +48,10 @@ enum Command {
 
 fn run(matches: &ArgMatches) -> Result<ExitCode> {
     match Cli::from_arg_matches(matches).unwrap_or_else(|error| error.exit()).command {
+        #[cfg(target_os = "linux")]
+        Command::Perf(args) => perf::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Stat(args) => stat::run(args),
         Command::Report(args) => report::run(*args),
         Command::Top(args) => top::run(args),
         Command::Convert(args) => convert::run(args),

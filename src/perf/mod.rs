@@ -1,0 +1,26 @@
+//! From perf's records to a profile: decoding, address spaces over time, unwinding and naming.
+//!
+//! The recorder and [`import`] feed the same pipeline. Stack copies are unwound as they arrive and never stored, and
+//! each distinct address is named once.
+
+pub(crate) mod attr;
+pub(crate) mod bytes;
+pub(crate) mod host;
+mod jit;
+pub(crate) mod kernel;
+#[cfg(all(feature = "record", target_os = "linux"))]
+mod live;
+mod modules;
+mod namer;
+pub(crate) mod names;
+mod outbox;
+pub(crate) mod pipeline;
+pub(crate) mod record;
+mod schedule;
+mod space;
+mod stacks;
+mod tasks;
+pub(crate) mod unwind;
+
+pub use namer::MissingBinary;
+pub use schedule::{BLOCKED, IN_KERNEL};

@@ -1,0 +1,61 @@
+//! The function table that Go's runtime needs, and that therefore survives stripping.
+
+use super::elf::{Elf, c_string};
+use super::{Binding, Symbol};
+
+/// A `.gopclntab` section in the layout of Go 1.18 and later, for a 64-bit little-endian machine.
+pub(super) struct GoTable {
+    bytes: Vec<u8>,
+    text: u64,
+    names: usize,
+    functions: usize,
+    count: usize,
+}
+
+impl GoTable {
+    pub(super) fn load(elf: &Elf) -> Option<Self> {
+        let bytes = elf.contents(".gopclntab").or_else(|| elf.contents(".data.rel.ro.gopclntab"))?;
+        let [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, _, 8, header @ ..] = &bytes[..] else { return None };
+        let word = |index: usize| Some(u64::from_le_bytes(*header.get(8 * index..)?.first_chunk()?));
+        let size = |index| usize::try_from(word(index)?).ok().filter(|&size| size < bytes.len());
+        let (count, names, functions) = (size(0)?, size(3)?, size(7)?);
+        let mut table = Self { text: word(2)?, names, functions, count, bytes };
+        if table.text == 0 {
+            // Left for the loader to fill in. Go's code starts the section only if no other code shares it.
+            let end = table.entry(count)?.0;
+            table.text = elf.section(".text").filter(|text| text.size.abs_diff(end.into()) < 32)?.address;
+        }
+        Some(table)
+    }
+
+    fn u32_at(&self, offset: usize) -> Option<u32> {
+        Some(u32::from_le_bytes(*self.bytes.get(offset..)?.first_chunk()?))
+    }
+
+    /// A function's offset in the code, and that of its description.
+    fn entry(&self, index: usize) -> Option<(u32, u32)> {
+        Some((self.u32_at(self.functions + 8 * index)?, self.u32_at(self.functions + 8 * index + 4).unwrap_or(0)))
+    }
+
+    pub(super) fn find(&self, address: u64) -> Option<Symbol> {
+        let offset = u32::try_from(address.checked_sub(self.text)?).ok()?;
+        let entries = self.bytes.get(self.functions..)?.as_chunks::<8>().0.get(..self.count)?;
+        let after = entries.partition_point(|entry| u64::from_le_bytes(*entry) as u32 <= offset);
+        self.function(after.checked_sub(1)?).filter(|symbol| address.wrapping_sub(symbol.address) < symbol.size)
+    }
+
+    pub(super) fn functions(&self) -> impl Iterator<Item = Symbol> {
+        (0..self.count).map_while(|index| self.function(index))
+    }
+
+    fn function(&self, index: usize) -> Option<Symbol> {
+        let ((start, description), (end, _)) = (self.entry(index)?, self.entry(index + 1)?);
+        let name = self.u32_at(self.functions + description as usize + 4)?;
+        Some(Symbol {
+            name: String::from_utf8_lossy(c_string(&self.bytes, self.names + name as usize)).into_owned(),
+            address: self.text.wrapping_add(start.into()),
+            size: end.checked_sub(start)?.into(),
+            binding: Binding::Global,
+        })
+    }
+}
