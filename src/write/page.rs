@@ -49,11 +49,9 @@ impl PageBuilder {
         if self.page.is_empty() || !fits || self.pending.is_some() || delta > LONGEST_DELTA {
             self.flush(full);
             self.lost = self.pending.take();
-            if self.layout.page_header_size() + record + self.layout.long_size > self.page_size && self.lost.is_some() {
-                // The count needs a page of its own. The mark is repeated there for readers that skip empty pages.
-                self.open(time);
-                self.flush(full);
-                self.lost = Some(Lost::Uncounted);
+            if self.layout.page_header_size() + record + self.layout.long_size > self.page_size {
+                // As in the kernel, a full page has the mark without the count.
+                self.lost = self.lost.and(Some(Lost::Uncounted));
             }
             self.open(time);
             delta = 0;

@@ -150,7 +150,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Marks a loss before the CPU's next event.
+    /// Marks a loss before the CPU's next event. The count is left out if that event fills a page.
     pub fn lost(&mut self, buffer: BufferId, cpu: u32, lost: Lost) -> Result<()> {
         cpu_data(&mut self.buffers, &mut self.settings, buffer, cpu).map(|data| data.builder.lose(lost))
     }

@@ -9,7 +9,8 @@ use crate::support::{Run, all_traces, peer, scratch, tool, trace_rs};
 fn dump_prints_what_trace_cmd_prints() {
     let Some(stock) = peer("trace-cmd") else { return };
     let each = "--head-page --head-event --ftrace-events --systems --events --kallsyms --printk --cmd-lines --options --flyrecord --clock --strings --sections --modules";
-    for path in all_traces() {
+    // trace-cmd takes a version 6 file that has no events for a broken one.
+    for path in all_traces().into_iter().filter(|path| !path.ends_with("x86_64-6.12-empty.v6.dat")) {
         let small = path.starts_with(env!("CARGO_MANIFEST_DIR")) && !path.to_string_lossy().contains("shared");
         for flag in ["--summary", "--all", "--validate"].into_iter().chain(each.split(' ').filter(|_| small)) {
             let (expected, ours) = (

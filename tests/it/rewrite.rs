@@ -12,7 +12,8 @@ use crate::made::{self, Seen, events_of};
 use crate::support::{Run, all_traces, peer, scratch, testdata, tool, trace_rs};
 
 fn report(stock: &Path, path: &Path) -> Vec<u8> {
-    Command::new(stock).args(["report", "-R", "-t"]).arg(path).bytes()
+    // trace-cmd crashes on this event's print format.
+    Command::new(stock).args(["report", "-t", "-r", "demo_odd"]).arg(path).bytes()
 }
 
 #[test]

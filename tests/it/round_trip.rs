@@ -68,6 +68,8 @@ fn write(path: &std::path::Path, settings: &Settings, steps: &[Step]) -> Vec<See
             writer.lost(buffer, cpu, if count == 0 { Lost::Uncounted } else { Lost::Counted(count) }).unwrap();
         }
         writer.event(buffer, cpu, time, &data).unwrap();
+        let room = size + settings.layout.long_size <= settings.layout.largest_payload(settings.page_size as usize);
+        let lost = lost.map(|count| if room { count } else { 0 });
         expected.push(Seen { time, buffer: if second { "second" } else { "" }.into(), cpu, data, lost });
     }
     writer.finish(made::tick_metadata()).unwrap();

@@ -19,10 +19,6 @@ impl Stdout {
         Self { out: BufWriter::with_capacity(64 << 10, io::stdout().lock()), terminal, colour }
     }
 
-    pub fn is_terminal(&self) -> bool {
-        self.terminal
-    }
-
     /// Writes `text` in the style of an SGR code, such as `1` for bold, if colour is wanted.
     pub fn styled(&mut self, code: &str, text: impl std::fmt::Display) -> io::Result<()> {
         if !self.colour || code.is_empty() {
