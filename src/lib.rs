@@ -5,6 +5,9 @@ mod expr;
 mod parallel;
 mod validate;
 
+#[cfg(feature = "arrow")]
+pub mod arrow;
+
 #[cfg(feature = "export")]
 pub mod export;
 

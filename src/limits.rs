@@ -52,6 +52,8 @@ pub const ELF_SECTION_BYTES: u64 = 4 << 30;
 pub const NAME_BYTES: usize = 64 << 10;
 /// Bytes in a JIT compiler's `perf-PID.map`. A larger one is not used.
 pub const PERF_MAP_BYTES: u64 = 512 << 20;
+/// Events in a profile for the Firefox Profiler, which holds it all in a browser tab.
+pub const FIREFOX_EVENTS: u64 = 5_000_000;
 /// Faults that are kept for one file; more are only counted.
 pub const DAMAGE_REPORTS: usize = 100;
 

@@ -164,6 +164,53 @@ impl Target {
     }
 }
 
+/// A folder that is filled beside its place and takes that place on commit. Dropped earlier, it leaves nothing behind.
+#[cfg(feature = "parquet")]
+pub(crate) struct OutputFolder {
+    staged: tempfile::TempDir,
+    place: PathBuf,
+}
+
+#[cfg(feature = "parquet")]
+impl OutputFolder {
+    /// Fails if something is at `path` other than a folder whose files are all `replaceable`.
+    pub fn create(path: &Path, access: Access, replaceable: impl Fn(&Path) -> bool) -> Result<Self> {
+        let create = || {
+            let place = path.canonicalize().unwrap_or_else(|_| path.components().collect());
+            if place.exists() && !fs::read_dir(&place)?.all(|entry| entry.is_ok_and(|entry| replaceable(&entry.path())))
+            {
+                return Err(io::Error::other("the folder holds other files; choose a new or empty one with -o"));
+            }
+            let mut name = staging_name();
+            #[cfg(unix)]
+            name.permissions(std::os::unix::fs::PermissionsExt::from_mode(if access == Access::Private {
+                0o700
+            } else {
+                0o777
+            }));
+            let _ = (access, &mut name);
+            Ok(Self { staged: name.tempdir_in(folder_of(&place))?, place })
+        };
+        create().map_err(|error| cannot_write(path, error))
+    }
+
+    /// Where to put the files.
+    pub fn path(&self) -> &Path {
+        self.staged.path()
+    }
+
+    pub fn commit(mut self) -> Result<()> {
+        let mut commit = || {
+            let old = staging_name().tempdir_in(folder_of(&self.place))?;
+            if self.place.exists() {
+                fs::rename(&self.place, old.path().join("old"))?;
+            }
+            fs::rename(self.staged.path(), &self.place).map(|()| self.staged.disable_cleanup(true))
+        };
+        commit().map_err(|error| cannot_write(&self.place, error))
+    }
+}
+
 /// Files with no name until they are complete, so that not even SIGKILL leaves one behind.
 #[cfg(target_os = "linux")]
 mod unnamed {

@@ -181,3 +181,13 @@ impl Encoder {
         self.bytes(text.as_ref()).bytes(&[0])
     }
 }
+
+/// Appends an unsigned LEB128 number, as the profile's tables and protocol buffers have them.
+#[inline]
+pub(crate) fn push_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value > 127 {
+        out.push(value as u8 | 128);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}

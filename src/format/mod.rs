@@ -8,6 +8,7 @@ mod options;
 pub mod page;
 
 pub use buffer::{BufferOption, CpuExtent};
+pub(crate) use bytes::push_varint;
 pub use bytes::{Decoder, Encoder, Endian};
 pub use compression::{Blob, Codec, Compression};
 pub use metadata::{EventSystem, Metadata, MetadataView};

@@ -103,7 +103,7 @@ impl Assembly {
                     self.metadata.options.push(RawOption { id: body.number()? as u16, data: body.bytes()?.to_vec() })
                 }
                 tag::FORMAT => self.metadata.add_format(body.text()?, body.bytes()?),
-                tag::LINES if body.number()? == id::PRINTK.into() => self.metadata.printk.extend(body.bytes()?),
+                tag::LINES if body.number()? == u64::from(id::PRINTK) => self.metadata.printk.extend(body.bytes()?),
                 tag::LINES => self.metadata.kallsyms.extend(body.bytes()?),
                 tag::MAPPING => {
                     let process = self.processes.entry(body.number()? as u32).or_default();

@@ -47,7 +47,7 @@ pub struct Builder {
 
 impl Builder {
     /// Goes on from a profile that was read. What it has already is not found again.
-    pub fn extending(profile: Profile) -> Self {
+    pub(super) fn extending(profile: Profile) -> Self {
         Self { profile, ..Self::default() }
     }
 

@@ -33,12 +33,7 @@ pub(super) struct Varints(pub Vec<u8>);
 impl Varints {
     #[inline]
     pub fn number(&mut self, value: impl Into<u64>) -> &mut Self {
-        let mut value = value.into();
-        while value > 127 {
-            self.0.push(value as u8 | 128);
-            value >>= 7;
-        }
-        self.0.push(value as u8);
+        crate::format::push_varint(&mut self.0, value.into());
         self
     }
 

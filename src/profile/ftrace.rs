@@ -2,116 +2,50 @@
 
 use foldhash::HashMap;
 
+use super::addresses::{AddressNames, Addresses, Named};
 use super::{
-    Builder, EventId, EventInfo, EventKind, FrameId, Function, ModuleKind, Profile, Sample, StackId, Symbols, TRUNCATED,
+    Builder, EventId, EventInfo, EventKind, FrameId, Function, ModuleKind, Profile, Sample, StackId, TRUNCATED,
 };
 use crate::schema::Field;
-use crate::{Event, Trace, limits};
+use crate::{Event, Trace};
 
-/// Names the addresses in ftrace's events, from kallsyms and PID_SYMBOLS.
-pub struct AddressNames {
-    trace: Trace,
-    symbols: Symbols,
-    /// The type id and fields of `kernel_stack` and of `user_stack`: the callers, and the count or the process.
-    kernel: Option<(u16, Field, Option<Field>)>,
-    user: Option<(u16, Field, Option<Field>)>,
-    frames: HashMap<(Option<u32>, u64), FrameId>,
+/// Interns the frames of ftrace's addresses, naming each once.
+struct Frames {
+    names: AddressNames,
+    known: HashMap<(Option<u32>, u64), FrameId>,
 }
 
-impl AddressNames {
-    /// Prepares to name the addresses of a trace.
-    pub fn new(trace: &Trace, profile: &Profile) -> Self {
-        let fields = |name, second| {
-            let format = trace.formats().find(name)?;
-            Some((format.id, format.field("caller")?.clone(), format.field(second).cloned()))
-        };
-        let (kernel, user) = (fields("ftrace/kernel_stack", "size"), fields("ftrace/user_stack", "tgid"));
-        let symbols = if user.is_some() { Symbols::read(trace, profile) } else { Symbols::default() };
-        Self { trace: trace.clone(), symbols, kernel, user, frames: HashMap::default() }
+impl Frames {
+    fn push_all(&mut self, builder: &mut Builder, callers: StackId, addresses: &Addresses) -> StackId {
+        let callers = if addresses.cut { push_truncated(builder, callers) } else { callers };
+        addresses
+            .list
+            .iter()
+            .rev()
+            .fold(callers, |callers, &address| self.push(builder, callers, addresses.pid, address))
     }
 
-    /// Whether events of this type are stacks.
-    #[inline]
-    pub fn is_stack_type(&self, type_id: u16) -> bool {
-        [&self.kernel, &self.user].into_iter().flatten().any(|(id, ..)| *id == type_id)
-    }
-
-    /// The stack that an event holds, on top of `callers`; and its process, if it is a user stack.
-    pub fn stack(
-        &mut self,
-        builder: &mut Builder,
-        event: &Event<'_>,
-        callers: StackId,
-    ) -> Option<(StackId, Option<u32>)> {
-        let (pid, addresses) = self.addresses(event)?;
-        Some((self.push_all(builder, callers, pid, &addresses), pid))
-    }
-
-    /// The process of a user stack, and the addresses from the leaf up.
-    fn addresses(&self, event: &Event<'_>) -> Option<(Option<u32>, Vec<u64>)> {
-        let (data, is) = (event.data(), |fields: &&(u16, Field, Option<Field>)| fields.0 == event.type_id());
-        let (pid, caller, count) = match (self.kernel.as_ref().filter(is), self.user.as_ref().filter(is)) {
-            // Old kernels leave the count at 0, and end the list with all ones.
-            (Some((_, caller, size)), _) => {
-                (None, caller, size.as_ref().map(|size| size.unsigned(data)).filter(|&size| size > 0))
-            }
-            (_, Some((_, caller, tgid))) => {
-                (Some(tgid.as_ref().map_or(event.pid() as u32, |tgid| tgid.unsigned(data) as u32)), caller, None)
-            }
-            _ => return None,
-        };
-        let all_ones = u64::MAX >> (64 - 8 * caller.element_size.clamp(1, 8));
-        let addresses = caller
-            .integers(data)
-            .map(|address| address as u64 & all_ones)
-            .take_while(|&address| address != 0 && address != all_ones);
-        Some((pid, addresses.take(count.unwrap_or(u64::MAX).min(limits::STACK_DEPTH / 2) as usize).collect()))
-    }
-
-    fn push_all(&mut self, builder: &mut Builder, mut stack: StackId, pid: Option<u32>, addresses: &[u64]) -> StackId {
-        // A user stack has room for a fixed number of frames, and one that fills it is cut.
-        let room = self.user.as_ref().map(|(_, caller, _)| caller.size / caller.element_size.max(1));
-        if pid.is_some() && room == Some(addresses.len()) {
-            let marker = builder.marker(TRUNCATED);
-            stack = builder.push(stack, marker);
-        }
-        addresses.iter().rev().fold(stack, |callers, &address| {
-            let frame = self.frame(builder, pid, address);
-            builder.push(callers, frame)
-        })
-    }
-
-    /// The frame of an address in a process, or in the kernel.
-    fn frame(&mut self, builder: &mut Builder, pid: Option<u32>, address: u64) -> FrameId {
-        *self.frames.entry((pid, address)).or_insert_with(|| {
-            let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-            let (path, base, name, start) = match pid {
-                None => match self.trace.kallsyms().lookup(address) {
-                    Some(symbol) => (
-                        format!("[{}]", symbol.module.map_or("kernel.kallsyms".into(), text)),
-                        0,
-                        text(symbol.name),
-                        symbol.address,
-                    ),
-                    None => (String::new(), 0, String::new(), address),
-                },
-                Some(pid) => match (self.symbols.lookup(pid, address), self.symbols.mapping(pid, address)) {
-                    (Some(symbol), mapping) => (
-                        symbol.file().to_owned(),
-                        mapping.map_or(0, |mapping| mapping.start),
-                        symbol.name().to_owned(),
-                        symbol.vma_start,
-                    ),
-                    (None, Some(mapping)) => (mapping.path.clone(), mapping.start, String::new(), address),
-                    (None, None) => (String::new(), 0, String::new(), address),
-                },
-            };
-            let module = builder.module(&path, &[], if pid.is_some() { ModuleKind::User } else { ModuleKind::Kernel });
-            let function = Function { name: &name, start: start.wrapping_sub(base), ..Function::default() };
-            let location = builder.add_location(module, address - base, Some(function), &[]);
+    /// The stack in which `callers` called an address in a process, or in the kernel.
+    fn push(&mut self, builder: &mut Builder, callers: StackId, pid: Option<u32>, address: u64) -> StackId {
+        let frame = *self.known.entry((pid, address)).or_insert_with(|| {
+            let Named { function, function_start, module, base, .. } = self.names.name(pid, address);
+            let module =
+                builder.module(&module, &[], if pid.is_some() { ModuleKind::User } else { ModuleKind::Kernel });
+            let function = function.as_deref().map(|name| Function {
+                name,
+                start: function_start.wrapping_sub(base),
+                ..Function::default()
+            });
+            let location = builder.add_location(module, address - base, function, &[]);
             builder.frame(location, address)
-        })
+        });
+        builder.push(callers, frame)
     }
+}
+
+fn push_truncated(builder: &mut Builder, callers: StackId) -> StackId {
+    let marker = builder.marker(TRUNCATED);
+    builder.push(callers, marker)
 }
 
 /// The stacks that followed one event on a stream, which make one sample.
@@ -120,8 +54,10 @@ struct Pending {
     /// The type, thread and time of the last event that was no stack.
     trigger: Option<(u16, i32, u64)>,
     sample: Option<Sample>,
-    kernel: Option<Vec<u64>>,
-    user: Option<Vec<u64>>,
+    kernel: Option<Addresses>,
+    user: Option<Addresses>,
+    /// The place of a probe, which stands in for a user stack.
+    probe: Option<Addresses>,
 }
 
 /// A thread's calls that function_graph has seen start and not end.
@@ -143,7 +79,7 @@ struct GraphFields {
 
 /// Makes samples of ftrace's stacks and timed calls.
 pub(super) struct FtraceSamples {
-    names: AddressNames,
+    frames: Frames,
     pending: Vec<Pending>,
     graph: Vec<GraphFields>,
     /// By buffer, thread and, for the idle threads that share id 0, CPU.
@@ -166,7 +102,7 @@ impl FtraceSamples {
             })
         });
         Self {
-            names: AddressNames::new(trace, profile),
+            frames: Frames { names: AddressNames::new(trace, profile), known: HashMap::default() },
             pending: std::iter::repeat_with(Pending::default).take(streams).collect(),
             graph: graph.collect(),
             calls: HashMap::default(),
@@ -187,7 +123,7 @@ impl FtraceSamples {
                 });
             };
             builder.event(EventInfo {
-                name: event_name(&self.names.trace, type_id),
+                name: event_name(self.frames.names.trace(), type_id),
                 kind: EventKind::Stack,
                 type_id,
                 ..EventInfo::default()
@@ -199,19 +135,28 @@ impl FtraceSamples {
     #[inline]
     pub fn add(&mut self, builder: &mut Builder, event: &Event<'_>, samples: &mut Vec<Sample>) {
         let (stream, type_id) = (event.stream_index(), event.type_id());
-        if self.names.is_stack_type(type_id) {
+        if self.frames.names.is_stack(type_id) {
             return self.add_stack(builder, event, samples);
         }
         self.flush(builder, stream, samples);
         self.pending[stream].trigger = Some((type_id, event.pid(), event.time()));
         self.first_time.get_or_insert(event.time());
+        if self.frames.names.holds_addresses(type_id) {
+            self.add_stack(builder, event, samples);
+        }
         if let Some(fields) = self.graph.iter().position(|fields| fields.type_id == type_id) {
             self.add_call(builder, event, fields, samples);
         }
     }
 
+    /// Stops timing calls.
+    pub fn ignore_calls(&mut self) {
+        self.graph.clear();
+    }
+
     fn add_stack(&mut self, builder: &mut Builder, event: &Event<'_>, samples: &mut Vec<Sample>) {
-        let (stream, Some((pid, addresses))) = (event.stream_index(), self.names.addresses(event)) else { return };
+        let Some(addresses) = self.frames.names.addresses(event.type_id(), event.pid(), event.data()) else { return };
+        let (stream, pid) = (event.stream_index(), addresses.pid);
         let Pending { sample, kernel, user, .. } = &self.pending[stream];
         if user.is_some()
             || (kernel.is_some() && pid.is_none())
@@ -225,7 +170,7 @@ impl FtraceSamples {
                 .take()
                 .filter(|trigger| trigger.1 == event.pid() && event.lost().is_none());
             let (type_id, tid, time) = trigger.unwrap_or((event.type_id(), event.pid(), event.time()));
-            let (kind, ip) = (self.kind(builder, Some(type_id)), addresses.first().copied().unwrap_or(0));
+            let (kind, ip) = (self.kind(builder, Some(type_id)), addresses.list.first().copied().unwrap_or(0));
             let sample = Sample {
                 event: kind,
                 time,
@@ -240,6 +185,9 @@ impl FtraceSamples {
         }
         let pending = &mut self.pending[stream];
         match pid.zip(pending.sample.as_mut()) {
+            Some((pid, sample)) if !self.frames.names.is_stack(event.type_id()) => {
+                (sample.pid, pending.probe) = (pid, Some(addresses))
+            }
             Some((pid, sample)) => (sample.pid, pending.user) = (pid, Some(addresses)),
             None => pending.kernel = Some(addresses),
         }
@@ -249,8 +197,8 @@ impl FtraceSamples {
     fn flush(&mut self, builder: &mut Builder, stream: usize, samples: &mut Vec<Sample>) {
         let pending = &mut self.pending[stream];
         if let Some(mut sample) = pending.sample.take() {
-            for (pid, addresses) in [(Some(sample.pid), pending.user.take()), (None, pending.kernel.take())] {
-                sample.stack = self.names.push_all(builder, sample.stack, pid, &addresses.unwrap_or_default());
+            for addresses in [pending.user.take().or(pending.probe.take()), pending.kernel.take()].iter().flatten() {
+                sample.stack = self.frames.push_all(builder, sample.stack, addresses);
             }
             samples.push(sample);
         }
@@ -278,13 +226,9 @@ impl FtraceSamples {
             let callers = match calls.open.last() {
                 Some(caller) => caller.2,
                 None if depth == 0 => StackId::EMPTY,
-                None => {
-                    let marker = builder.marker(TRUNCATED);
-                    builder.push(StackId::EMPTY, marker)
-                }
+                None => push_truncated(builder, StackId::EMPTY),
             };
-            let frame = self.names.frame(builder, None, function);
-            builder.push(callers, frame)
+            self.frames.push(builder, callers, None, function)
         });
         calls.ended.resize(depth + 2, 0);
         let in_callees = std::mem::take(&mut calls.ended[depth + 1]);

@@ -3,6 +3,7 @@
 //! [`ProfileWriter`] makes a self-contained profile. [`Profile`] gives its samples' named frames, and [`Symbols`]
 //! answers look-ups by process and address. `format-spec/profile.md` has the encoding.
 
+pub(crate) mod addresses;
 mod assemble;
 mod builder;
 mod encoding;
@@ -21,7 +22,6 @@ mod writer;
 pub use assemble::Summary;
 pub use builder::{Builder, Function, SourceLine};
 pub use events::{Count, Sample, Switch};
-pub use ftrace::AddressNames;
 pub use journal::{recover, unfinished};
 pub use names::{Learned, NameLearner, ThreadNames, UNKNOWN_THREAD};
 pub use quality::Quality;

@@ -60,11 +60,15 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// The name of its function or, without one, its file and offset.
     pub fn label(&self) -> Cow<'a, str> {
-        match (self.function, self.module.file_name()) {
-            (Some(function), _) => function.into(),
-            (None, "") => format!("{:#x}", self.address).into(),
-            (None, file) => format!("{file}+{:#x}", self.offset).into(),
-        }
+        self.function.map_or_else(|| unnamed(&self.module.path, self.offset, self.address).into(), Cow::from)
+    }
+}
+
+/// What stands for a function that has no name.
+pub(super) fn unnamed(path: &str, offset: u64, address: u64) -> String {
+    match path.rsplit('/').next() {
+        None | Some("") => format!("{address:#x}"),
+        Some(file) => format!("{file}+{offset:#x}"),
     }
 }
 

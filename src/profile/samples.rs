@@ -26,6 +26,13 @@ impl Sampler {
         }
     }
 
+    /// Leaves out the calls that function_graph timed.
+    #[must_use]
+    pub fn without_calls(mut self) -> Self {
+        self.ftrace.ignore_calls();
+        self
+    }
+
     /// The stacks so far. Those of ftrace are added as they are met.
     pub fn profile(&self) -> &Profile {
         self.builder.profile()
@@ -126,6 +133,8 @@ pub struct Totals {
     pub other_events: Vec<String>,
     /// The samples or events that were lost, as far as they were counted.
     pub lost: u64,
+    /// The number of events of any kind in the time that was chosen.
+    pub event_count: u64,
     /// The times of the first and the last event.
     pub span: (u64, u64),
 }
@@ -241,6 +250,7 @@ impl Totals {
             events: names(&chosen),
             other_events: names(&others),
             lost,
+            event_count: seen,
             span,
             profile,
         })

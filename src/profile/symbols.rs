@@ -204,6 +204,13 @@ impl Symbols {
             .filter(|mapping| address < mapping.end)
     }
 
+    /// Where the mappings of the file at an address start. PROCMAPS has no file offsets, so this stands for offset 0.
+    pub fn file_base(&self, pid: u32, address: u64) -> Option<u64> {
+        let (own, all) = (self.mapping(pid, address)?, self.mappings.get(&pid)?);
+        let up_to_own = &all[..all.partition_point(|mapping| mapping.start <= own.start)];
+        up_to_own.iter().rev().take(16).take_while(|mapping| mapping.path == own.path).last().map(|first| first.start)
+    }
+
     /// The process of a thread; for one that is not known, its own id.
     pub fn process_of(&self, tid: u32) -> u32 {
         self.processes.get(&tid).copied().unwrap_or(tid)

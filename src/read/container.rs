@@ -15,6 +15,8 @@ pub struct Buffer {
     pub name: String,
     /// The clock that the recorder set, if the file says.
     pub clock: Option<String>,
+    /// In version 6, the text after its table of CPUs that names that clock.
+    pub clock_text: Option<String>,
     /// Bytes in each of its pages.
     pub page_size: u32,
     /// The CPUs that the file lists, idle ones perhaps left out.
@@ -80,6 +82,7 @@ impl Container {
         let top = Buffer {
             name: String::new(),
             clock: None,
+            clock_text: None,
             page_size: header.page_size,
             cpus: Vec::new(),
             compressed: false,

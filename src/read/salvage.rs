@@ -15,6 +15,7 @@ pub(super) fn adopt_sections(file: &mut Container) -> Result<()> {
         let buffer = |name, cpus| Buffer {
             name,
             clock: recorded.clock.clone(),
+            clock_text: None,
             page_size: file.header.page_size,
             cpus,
             compressed,

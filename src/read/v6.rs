@@ -144,9 +144,11 @@ fn read_table(file: &Container, table: BufferOption, cpus: u32, has_clock: bool)
         size: endian.unsigned(&row[8..]),
     };
     let after = file.source.read_up_to(start + rows.len() as u64, if has_clock { 256 } else { 0 })?;
+    let clock_text = Decoder::new(&after, endian).counted(8).ok();
     Ok(Buffer {
         name: table.name,
-        clock: Decoder::new(&after, endian).counted(8).ok().and_then(active_clock),
+        clock: clock_text.and_then(active_clock),
+        clock_text: clock_text.map(|text| String::from_utf8_lossy(crate::format::until_nul(text)).into_owned()),
         page_size: file.header.page_size,
         cpus: rows.chunks_exact(16).zip(0..).map(extent).collect(),
         compressed: false,

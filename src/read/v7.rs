@@ -128,8 +128,15 @@ fn follow_option(file: &mut Container, option: &RawOption) -> Result<()> {
         let section = file.tolerate(section.map_err(|error| error.in_section(section_name(option.id))))?;
         let compressed = file.header.compression != Default::default()
             && section.is_none_or(|section| section.header.is_compressed());
-        let mut buffer =
-            Buffer { name, clock: Some(clock).filter(|clock| !clock.is_empty()), page_size, cpus, compressed, offset };
+        let mut buffer = Buffer {
+            name,
+            clock: Some(clock).filter(|clock| !clock.is_empty()),
+            clock_text: None,
+            page_size,
+            cpus,
+            compressed,
+            offset,
+        };
         if option.id == id::BUFFER {
             file.add_buffer(buffer)?;
         } else if let Some(section) = section {

@@ -88,8 +88,8 @@ impl Splitter {
         self.groups.iter_mut().any(|(events, _)| events.peek().is_some())
     }
 
-    /// Writes the next file, in the version and compression of the input.
-    pub fn write_next(&mut self, output: Output) -> Result<()> {
+    /// Writes the next file.
+    pub fn write_next(&mut self, output: Output, target: &Target) -> Result<()> {
         let (mut parts, start, end) =
             (Vec::new(), self.selection.start.take().filter(|&start| start > 0), self.selection.end);
         for (events, to) in &mut self.groups {
@@ -116,7 +116,7 @@ impl Splitter {
             }
             parts.extend(Part::between(events, &starts, |_| *to));
         }
-        copy(&self.trace, output, &Target::like(&self.trace), &self.buffers, parts)
+        copy(&self.trace, output, target, &self.buffers, parts)
     }
 }
 

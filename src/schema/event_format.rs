@@ -49,6 +49,20 @@ impl EventFormat {
         self.fields.iter().find(|field| field.name == name)
     }
 
+    /// A name for each of [`own_fields`](Self::own_fields) that differs, even ignoring case, from the others and from
+    /// those in `taken`. A name that does not gets a number.
+    pub fn distinct_names(&self, taken: &[&str]) -> Vec<String> {
+        let mut taken: foldhash::HashSet<String> = taken.iter().map(|&name| name.to_owned()).collect();
+        let distinct = |(index, field): (usize, &Field)| {
+            let mut name = field.name.clone();
+            while !taken.insert(name.to_lowercase()) {
+                name += &format!("_{index}");
+            }
+            name
+        };
+        self.own_fields().iter().enumerate().map(distinct).collect()
+    }
+
     /// The fields that are not common to all events.
     pub fn own_fields(&self) -> &[Field] {
         let common = self.fields.iter().take_while(|field| field.is_common()).count();

@@ -1,7 +1,10 @@
 //! The integration tests, linked as one program.
 
 mod dump;
+mod export;
+mod export_viewers;
 mod made;
 mod rewrite;
 mod round_trip;
 mod support;
+mod top;

@@ -112,3 +112,13 @@ pub fn all_traces() -> Vec<PathBuf> {
     let corpus = ["corpus/recorded", "corpus/public/trace-dat"].into_iter().filter_map(shared);
     [testdata("traces")].into_iter().chain(corpus).flat_map(|folder| traces_in(&folder)).collect()
 }
+
+/// A command that runs `code` in the `python3` on PATH, or a skip if that cannot import `modules`.
+pub fn python(modules: &str, code: &str) -> Option<Command> {
+    let mut command = Command::new(tool("python3")?);
+    if !Command::new("python3").args(["-c", &format!("import {modules}")]).outcome().status.success() {
+        return skip(&format!("Python with {modules}"));
+    }
+    command.args(["-c", &format!("import sys, {modules}\n{code}")]);
+    Some(command)
+}

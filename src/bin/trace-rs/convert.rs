@@ -1,45 +1,222 @@
-//! `convert`.
-use std::path::PathBuf;
+//! `convert`: to another form of trace.dat, or to the format of another tool.
+
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use trace_rs::Result;
+
+use clap::ValueEnum;
+use trace_rs::export::{self, Source};
 use trace_rs::format::{Compression, Version};
+use trace_rs::output::Access;
 use trace_rs::profile::Grouping;
-use trace_rs::rewrite::{self, Target};
+use trace_rs::rewrite::{self, Selection, Splitter, Target};
+use trace_rs::{Error, Result, Trace};
 
-use crate::input;
 use crate::stacks::StackArgs;
+use crate::{input, terminal};
 
-/// Convert a trace to another version or format
+/// Convert a trace.dat or perf.data to a trace.dat, a flame graph, or the format of another tool
 #[derive(clap::Args)]
 pub struct Args {
-    /// The file to read
-    #[arg(short, long, default_value = input::DEFAULT)]
-    input: PathBuf,
-    /// The file to write
-    #[arg(short, long, default_value = "-")]
-    output: PathBuf,
-    /// The format
-    #[arg(long, value_parser = ["dat", "folded"], default_value = "dat")]
-    to: String,
-    /// The version of a trace.dat
-    #[arg(long, default_value_t = 7)]
-    file_version: u8,
-    /// The compression of a trace.dat
-    #[arg(long, value_parser = ["none", "zstd", "zlib"], default_value = "zstd")]
-    compression: String,
+    /// The file to read; - is standard input. Several are summed for folded and flamegraph [default: trace.dat]
+    #[arg(short, long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    /// The file to write, or the folder for parquet; - is standard output [default: -, for the text formats]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The same as -o
+    #[arg(value_name = "OUTPUT", conflicts_with = "output")]
+    last: Option<PathBuf>,
+    /// The format to write [default: by the output's name, and otherwise dat]
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    to: Option<Format>,
+    /// The version of a trace.dat [default: 7]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(6..=7))]
+    file_version: Option<u8>,
+    /// The compression of a version 7 trace.dat [default: zstd]
+    #[arg(long, value_parser = ["any", "none", "zstd", "zlib"])]
+    compression: Option<String>,
+    /// Colour a flame graph by the change from this profile
+    #[arg(long, value_name = "BASE")]
+    diff: Option<PathBuf>,
+    /// The heading of a flame graph [default: the input's name]
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
     #[command(flatten)]
     stacks: StackArgs,
+    /// Stop at this time
+    #[arg(long, value_name = "SECS", value_parser = input::parse_seconds)]
+    until: Option<u64>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    input::with_traces(std::slice::from_ref(&args.input), |traces| {
-        let mut output = input::create_output(&args.output, &[&args.input], traces[0].access())?;
-        if args.to == "dat" {
-            let version = if args.file_version == 6 { Version::V6 } else { Version::V7 };
-            let compression = Compression::from_name(&args.compression).unwrap_or_default();
-            return rewrite::convert(&traces[0], output, &Target { version, compression, ..Target::default() });
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// trace.dat (.dat)
+    Dat,
+    /// A line for each stack: thread;root;…;leaf weight (.folded, .txt)
+    Folded,
+    /// An interactive flame graph (.svg)
+    Flamegraph,
+    /// For go tool pprof (.pprof, .pb.gz)
+    Pprof,
+    /// For profiler.firefox.com (.json, .json.gz)
+    Firefox,
+    /// For ui.perfetto.dev (.pftrace, .perfetto-trace)
+    Perfetto,
+    /// A folder with a table for each event (.parquet)
+    Parquet,
+    /// A JSON object for each event (.jsonl, .ndjson)
+    Jsonl,
+}
+
+impl Format {
+    fn of(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        match name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension) {
+            Some("folded" | "collapsed" | "txt") => Self::Folded,
+            Some("svg") => Self::Flamegraph,
+            Some("pprof" | "pb") => Self::Pprof,
+            Some("json") => Self::Firefox,
+            Some("pftrace" | "perfetto-trace" | "perfetto") => Self::Perfetto,
+            Some("parquet") => Self::Parquet,
+            Some("jsonl" | "ndjson") => Self::Jsonl,
+            _ => Self::Dat,
         }
-        trace_rs::export::folded(&args.stacks.tree(traces, None, Grouping::ThreadAndFunction)?, &mut output)?;
+    }
+
+    fn name(self) -> String {
+        self.to_possible_value().map_or(String::new(), |value| value.get_name().to_owned())
+    }
+
+    fn is_text(self) -> bool {
+        matches!(self, Self::Folded | Self::Flamegraph | Self::Firefox | Self::Jsonl)
+    }
+}
+
+impl Args {
+    /// Refuses the flags that the format could only ignore.
+    fn check(&self, format: Format) -> Result<()> {
+        let sums = [Format::Folded, Format::Flamegraph];
+        let flags: [(bool, &str, &[Format]); 6] = [
+            (self.input.len() > 1, "More than one -i", &sums),
+            (self.stacks.shapes(), "--focus, --ignore or --no-inline", &sums),
+            (self.stacks.picks_threads(), "--thread or --pid", &[Format::Folded, Format::Flamegraph, Format::Pprof]),
+            (
+                self.stacks.picks_events(),
+                "--event",
+                &[Format::Folded, Format::Flamegraph, Format::Pprof, Format::Firefox],
+            ),
+            (self.diff.is_some() || self.title.is_some(), "--diff or --title", &[Format::Flamegraph]),
+            (
+                self.file_version.is_some() || self.compression.is_some(),
+                "--file-version or --compression",
+                &[Format::Dat],
+            ),
+        ];
+        if let Some((_, flag, formats)) = flags.iter().find(|(given, _, formats)| *given && !formats.contains(&format))
+        {
+            let formats: Vec<_> = formats.iter().map(|format| format.name()).collect();
+            return Err(Error::invalid(format!(
+                "{flag} does not go with {}; it is for --to {}",
+                format.name(),
+                formats.join(", ")
+            )));
+        }
+        if self.file_version == Some(6) && matches!(self.compression.as_deref(), Some("zstd" | "zlib")) {
+            return Err(Error::invalid("version 6 has no compression; leave out --compression, or choose version 7"));
+        }
+        Ok(())
+    }
+
+    fn target(&self) -> Target {
+        let compression = self.compression.as_deref().and_then(Compression::from_name).unwrap_or(Compression::Zstd);
+        Target {
+            version: if self.file_version == Some(6) { Version::V6 } else { Version::V7 },
+            compression,
+            ..Target::default()
+        }
+    }
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    let path =
+        args.output.take().or(args.last.take()).or(args.to.filter(|format| format.is_text()).map(|_| "-".into()));
+    let path = path.ok_or_else(|| Error::invalid("name the output with -o, such as `-o out.dat` or `-o flame.svg`"))?;
+    let format = args.to.unwrap_or_else(|| Format::of(&path));
+    args.check(format)?;
+    let to_terminal = input::is_stdin(&path) && std::io::stdout().is_terminal();
+    if input::is_stdin(&path) && (format == Format::Parquet || (to_terminal && !format.is_text())) {
+        return Err(Error::invalid(format!("{} cannot be written there; name the output with -o", format.name())));
+    }
+    if args.input.is_empty() {
+        args.input.push(input::DEFAULT.into());
+    }
+    let inputs = [args.input.clone(), Vec::from_iter(args.diff.clone())].concat();
+    input::with_traces(&inputs, |traces| {
+        let progress = terminal::progress("Converting");
+        let source = Source { trace: &traces[0], from: args.stacks.from, to: args.until, progress: &progress };
+        if format == Format::Parquet {
+            return export::parquet(source, &path);
+        }
+        let private = traces.iter().any(|trace| trace.access() == Access::Private);
+        let mut output = input::create_output(&path, &inputs, if private { Access::Private } else { Access::Shared })?;
+        match format {
+            Format::Dat if source.from.or(source.to).is_none() => {
+                return rewrite::convert(source.trace, output, &args.target());
+            }
+            Format::Dat => {
+                let selection = Selection { start: source.from, end: source.to, ..Selection::default() };
+                return Splitter::new(source.trace, selection)?.write_next(output, &args.target());
+            }
+            _ if format != Format::Pprof && path.extension().is_some_and(|extension| extension == "gz") => {
+                let mut packed = flate2::write::GzEncoder::new(&mut output, flate2::Compression::fast());
+                write(&args, format, source, traces, &mut packed)?;
+                packed.finish()?;
+            }
+            _ => write(&args, format, source, traces, &mut output)?,
+        }
         output.commit()
     })
+}
+
+fn write(
+    args: &Args,
+    format: Format,
+    source: Source<'_>,
+    traces: &[Trace],
+    out: &mut (dyn Write + Send),
+) -> Result<()> {
+    let (traces, base) = traces.split_at(args.input.len());
+    let tree = |traces| {
+        let tree = args.stacks.tree(traces, args.until, Grouping::ThreadAndFunction)?;
+        if !tree.other_events.is_empty() && !args.stacks.picks_events() {
+            input::warn(format_args!(
+                "this has {}; --event chooses from {} too",
+                tree.events.join(", "),
+                tree.other_events.join(", ")
+            ));
+        }
+        if tree.quality.lost > 0 {
+            input::warn(format_args!("{} samples or events were lost in the recording", tree.quality.lost));
+        }
+        Ok::<_, Error>(tree)
+    };
+    match format {
+        Format::Folded => export::folded(&tree(traces)?, out),
+        Format::Flamegraph => {
+            let names = || {
+                args.input
+                    .iter()
+                    .map(|path| path.file_name().unwrap_or_default().to_string_lossy())
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            };
+            let base = (!base.is_empty()).then(|| tree(base)).transpose()?;
+            export::flamegraph(&tree(traces)?, base.as_ref(), &args.title.clone().unwrap_or_else(names), out)
+        }
+        Format::Pprof => export::pprof(&args.stacks.totals(source.trace, args.until)?, out),
+        Format::Firefox => export::firefox(source, &args.stacks.selection(args.until), out),
+        Format::Perfetto => export::perfetto(source, out),
+        _ => export::jsonl(source, out),
+    }
 }

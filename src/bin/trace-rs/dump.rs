@@ -164,10 +164,7 @@ impl Dump<'_> {
             let (offset, size) = (blank_zero(extent.offset), blank_zero(extent.size));
             put!(self, *flyrecord, "\t {offset:>10} {size:>10}\t[offset, size of cpu {}]\n", extent.cpu);
         }
-        let name = trace.buffers()[0]
-            .clock
-            .as_ref()
-            .map_or(" No tracing clock saved in the file".to_owned(), |name| format!("[{name}]"));
+        let name = trace.buffers()[0].clock_text.as_deref().unwrap_or(" No tracing clock saved in the file");
         put!(self, *summary || *clock, "\t[Tracing clock]\n\t\t{name}\n");
         // This finds the CPUs whose data is cut off.
         trace.events();

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::{ArgAction, ArgMatches};
 use trace_rs::output::with_suffix;
-use trace_rs::rewrite::{Kept, Limit, Selection, Splitter};
+use trace_rs::rewrite::{Kept, Limit, Selection, Splitter, Target};
 use trace_rs::{Error, Result};
 
 use crate::input;
@@ -106,7 +106,7 @@ pub fn run(args: Args, matches: &ArgMatches) -> Result<ExitCode> {
             Some(path) => path.clone(),
             None => with_suffix(&args.input, ".1"),
         };
-        splitter.write_next(input::create_output(&path, &[&args.input], trace.access())?)?;
+        splitter.write_next(input::create_output(&path, &[&args.input], trace.access())?, &Target::like(&trace))?;
         if !args.repeat || !splitter.has_more() {
             break;
         }

@@ -32,9 +32,12 @@ pub struct StackArgs {
 }
 
 impl StackArgs {
-    /// Whether any flag but the time was given.
-    pub fn narrows(&self) -> bool {
-        !(self.thread.is_empty() && self.pid.is_empty() && self.event.is_empty()) || self.shapes()
+    pub fn picks_threads(&self) -> bool {
+        !(self.thread.is_empty() && self.pid.is_empty())
+    }
+
+    pub fn picks_events(&self) -> bool {
+        !self.event.is_empty()
     }
 
     /// Whether a flag was given that only a call tree can honour.
@@ -42,15 +45,18 @@ impl StackArgs {
         self.focus.is_some() || self.ignore.is_some() || self.no_inline
     }
 
-    pub fn totals(&self, trace: &Trace, to: Option<u64>) -> Result<Totals> {
-        let selection = Selection {
+    pub fn selection(&self, to: Option<u64>) -> Selection {
+        Selection {
             from: self.from,
             to,
             threads: self.thread.clone(),
             pids: self.pid.clone(),
             events: self.event.clone(),
-        };
-        Totals::read(trace, &selection, &terminal::progress("Reading"))
+        }
+    }
+
+    pub fn totals(&self, trace: &Trace, to: Option<u64>) -> Result<Totals> {
+        Totals::read(trace, &self.selection(to), &terminal::progress("Reading"))
     }
 
     /// The call tree of some traces, summed by name. It is an error if there is nothing in it.
@@ -65,7 +71,9 @@ impl StackArgs {
                 [trace] if trace.is_latency() => {
                     "it is a latency trace, which is only text; read it with `trace-rs report`"
                 }
-                _ if self.narrows() || self.from.or(to).is_some() => "no sample or event matches the flags",
+                _ if self.picks_threads() || self.picks_events() || self.shapes() || self.from.or(to).is_some() => {
+                    "no sample or event matches the flags"
+                }
                 _ => "there are no samples or events",
             };
             return Err(Error::invalid(format!("nothing to show of {names}: {cause}")));

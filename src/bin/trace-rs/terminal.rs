@@ -35,7 +35,7 @@ impl Write for Stdout {
         if !self.terminal {
             return self.out.write(bytes);
         }
-        self.out.write_all(escape_controls(&String::from_utf8_lossy(bytes)).as_bytes()).map(|()| bytes.len())
+        self.out.write_all(&escaped(bytes)).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -43,15 +43,9 @@ impl Write for Stdout {
     }
 }
 
-/// `text` with every control character but newline and tab spelt out.
-pub fn escape_controls(text: &str) -> String {
-    text.chars().fold(String::new(), |mut escaped, c| {
-        match c {
-            _ if c.is_control() && c != '\n' && c != '\t' => escaped += &format!("\\x{:02x}", u32::from(c)),
-            _ => escaped.push(c),
-        }
-        escaped
-    })
+/// `text` with its control characters spelt out.
+pub fn escaped(text: &[u8]) -> Vec<u8> {
+    trace_rs::print::escape_controls(text, &mut Vec::new()).to_vec()
 }
 
 /// A progress bar on standard error, if that is a terminal. It shows only once the work turns out to be long.
