@@ -46,6 +46,8 @@ enum Shape<'a> {
         fields: Vec<(u32, &'a Field)>,
         function: Option<&'a Field>,
     },
+    /// A marker's text, and its shapes for when Perfetto can parse that and for when it would count an error.
+    Marker(&'a Field, Box<[Self; 2]>),
     /// The encoded name, the encoded name of each field, and whether only its text makes sense of the event.
     Generic {
         name: Vec<u8>,
@@ -95,12 +97,20 @@ impl<'a> Bundles<'a> {
             let fields =
                 (1..).zip(fields.split(' ')).filter_map(|(number, name)| Some((number, format.field(name)?))).collect();
             let also = (name == "sched_wakeup" && self.lacks_waking).then_some(SCHED_WAKING);
-            return Shape::Native {
+            let native = Shape::Native {
                 messages: [message].into_iter().chain(also).collect(),
                 fields,
                 function: format.field("func"),
             };
+            return match format.field("buf") {
+                Some(text) => Shape::Marker(text, [native, Self::generic(format)].into()),
+                None => native,
+            };
         }
+        Self::generic(format)
+    }
+
+    fn generic(format: &'a EventFormat) -> Shape<'a> {
         let encoded = |name: &str| std::mem::take(&mut Message::default().bytes(1, name).0);
         let fields = format.distinct_names(&[]).iter().map(|name| encoded(name)).zip(format.own_fields()).collect();
         let needs_text = format.system == "ftrace" && matches!(format.name.as_str(), "bprint" | "bputs" | "function");
@@ -159,8 +169,12 @@ impl<'a> Bundles<'a> {
             let (name, bytes) = (format!("type_{type_id}"), list(data.iter().map(|&byte| byte.into())));
             return wrap(out, event, GENERIC, |out| text_field(out.bytes(1, name), "data", bytes.as_bytes()));
         };
-        match self.shapes[usize::from(type_id)].get_or_init(|| self.shape(format)) {
-            Shape::Elsewhere => {}
+        let shape = match self.shapes[usize::from(type_id)].get_or_init(|| self.shape(format)) {
+            Shape::Marker(text, shapes) => &shapes[usize::from(super::atrace_arguments(text.text(data)).is_none())],
+            shape => shape,
+        };
+        match shape {
+            Shape::Elsewhere | Shape::Marker(..) => {}
             Shape::Native { messages, fields, function } => {
                 functions.extend(function.map(|function| function.unsigned(data)));
                 for &message in messages {

@@ -92,3 +92,12 @@ fn system_info(trace: &Trace, out: &mut Message) {
         out.nested(field::SYSTEM_INFO, |out| out.nested(1, |out| out.text(1, system).text(3, release).text(4, machine)))
     });
 }
+
+/// What follows the letter in a marker such as `B|pid|name`, of which Perfetto makes a slice or a counter by itself.
+fn atrace_arguments(marker: &[u8]) -> Option<&[u8]> {
+    match marker.trim_ascii_end() {
+        b"E" => Some(b""),
+        [b'B' | b'E' | b'C' | b'S' | b'F' | b'I' | b'G' | b'H' | b'N', b'|', rest @ ..] => Some(rest),
+        _ => None,
+    }
+}

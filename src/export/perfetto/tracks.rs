@@ -99,18 +99,17 @@ impl Tracks {
         }
     }
 
-    /// Perfetto makes slices and counters of markers such as `B|pid|name` by itself. Any other becomes an instant.
+    /// A marker that Perfetto does not parse becomes an instant.
     fn add_marker(&mut self, event: &Event<'_>, text: &[u8], out: &mut Message) {
-        match text.trim_ascii_end() {
-            b"E" => {}
-            [b'A'..=b'Z', b'|', rest @ ..] => {
+        match super::atrace_arguments(text) {
+            Some(rest) => {
                 let pid =
                     rest.split(|&byte| byte == b'|').next().and_then(|pid| str::from_utf8(pid).ok()?.parse().ok());
                 let thread = self.threads.entry(event.pid()).or_default();
                 thread.pid = pid.filter(|&pid| pid != 0).or(thread.pid);
             }
-            text => self.event(out, Track::Named("Markers"), event.time(), INSTANT, |out| {
-                annotate(out.text(23, text), "tid", event.pid() as u32)
+            None => self.event(out, Track::Named("Markers"), event.time(), INSTANT, |out| {
+                annotate(out.text(23, text.trim_ascii_end()), "tid", event.pid() as u32)
             }),
         }
     }
