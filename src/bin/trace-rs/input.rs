@@ -10,7 +10,7 @@ use trace_rs::output::{Access, Output};
 use trace_rs::read::FileKind;
 use trace_rs::{Error, ErrorKind, Result, Trace, limits};
 
-use crate::terminal::escaped;
+use crate::terminal::escape_controls;
 
 /// The one file that a command reads.
 #[derive(clap::Args)]
@@ -91,7 +91,7 @@ pub fn is_stdin(path: &Path) -> bool {
 
 /// Writes a line to standard error. The text may come from a trace, so control characters are escaped.
 pub fn warn(message: impl Display) {
-    let _ = io::stderr().write_all(&escaped(format!("trace-rs: {message}\n").as_bytes()));
+    let _ = writeln!(io::stderr(), "trace-rs: {}", escape_controls(&message.to_string()));
 }
 
 /// Tells of the damage that was met in `traces`, and gives the command's exit status.

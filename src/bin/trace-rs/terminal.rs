@@ -35,7 +35,7 @@ impl Write for Stdout {
         if !self.terminal {
             return self.out.write(bytes);
         }
-        self.out.write_all(&escaped(bytes)).map(|()| bytes.len())
+        self.out.write_all(trace_rs::print::escape_controls(bytes, &mut Vec::new())).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -44,8 +44,8 @@ impl Write for Stdout {
 }
 
 /// `text` with its control characters spelt out.
-pub fn escaped(text: &[u8]) -> Vec<u8> {
-    trace_rs::print::escape_controls(text, &mut Vec::new()).to_vec()
+pub fn escape_controls(text: &str) -> String {
+    String::from_utf8_lossy(trace_rs::print::escape_controls(text.as_bytes(), &mut Vec::new())).into_owned()
 }
 
 /// A progress bar on standard error, if that is a terminal. It shows only once the work turns out to be long.
