@@ -294,7 +294,7 @@ impl<'a> Parser<'a> {
         const SOFTIRQS: [&str; 10] =
             ["HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU"];
         let known = match name {
-            "NULL" | "false" | "HRTIMER_NORESTART" => Some(0),
+            "NULL" | "false" | "HRTIMER_NORESTART" | "BTRFS_ORDERED_REGULAR" => Some(0),
             "true" | "HRTIMER_RESTART" => Some(1),
             "BLOCK_IOPOLL_SOFTIRQ" => Some(5),
             "nvme_fabrics_command" => Some(0x7f),

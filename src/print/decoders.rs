@@ -24,16 +24,6 @@ fn name_or(out: &mut Out, names: &'static str, value: u64, otherwise: &str) {
     out.push(lookup(names, value).unwrap_or(otherwise).as_bytes());
 }
 
-/// libata's lists of bits: `{ BUSY DRDY }`.
-fn bits(out: &mut Out, names: &'static str, order: impl Iterator<Item = u64>, value: u64) {
-    out.push(b"{ ");
-    for name in order.filter(|bit| value >> bit & 1 != 0).filter_map(|bit| lookup(names, bit)) {
-        out.push(name.as_bytes());
-        out.byte(b' ');
-    }
-    out.byte(b'}');
-}
-
 const XEN_HYPERCALLS: &str = "set_trap_table mmu_update set_gdt stack_switch set_callbacks fpu_taskswitch \
     sched_op_compat dom0_op set_debugreg get_debugreg update_descriptor 12=memory_op multicall update_va_mapping \
     set_timer_op event_channel_op_compat xen_version console_io physdev_op_compat grant_table_op vm_assist \
@@ -92,9 +82,6 @@ pub(super) fn find(name: &str) -> Option<Decoder> {
             Some(name) => out.push(name.as_bytes()),
             None => out.address(value),
         },
-        "libata_trace_parse_status" => {
-            |out, _, value| bits(out, "ERR SENSE CORR DRQ DSC DF DRDY BUSY", (0..8).rev(), value)
-        }
         "__vmx_exit" => |out, _, value| exit_reason(out, b"", VMX_EXITS, value),
         "__svm_exit" => |out, _, value| exit_reason(out, b"EXIT_", SVM_EXITS, value),
         "__call_site" => |out, kernel, address| {

@@ -89,6 +89,16 @@ impl Filter {
             == Verdict::Passes
     }
 
+    /// Whether any event with this id can pass.
+    pub(super) fn may_pass(&self, id: u16) -> bool {
+        let rules = self.rules.get(usize::from(id));
+        !self.includes || rules.is_some_and(|rules| !rules.included.is_empty() || !rules.tasks.is_empty())
+    }
+
+    pub(super) fn includes(&self) -> bool {
+        self.includes
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         !self.includes && self.rules.is_empty()
     }

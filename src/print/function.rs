@@ -52,7 +52,7 @@ impl Function {
     }
 
     #[inline]
-    pub fn write(&self, out: &mut Out, Input { data, kernel, .. }: Input<'_>, level: usize, cache: &mut Cache) {
+    pub fn write(&self, out: &mut Out, Input { data, kernel, detail: level, .. }: Input<'_>, cache: &mut Cache) {
         let mut show = |out: &mut Out, address| {
             cache.write(out, self.names, address, |out, _| {
                 if !name(out, kernel, address, self.offsets) {
@@ -60,7 +60,7 @@ impl Function {
                 }
             });
         };
-        out.blanks(3 * level);
+        out.blanks(3 * level as usize);
         show(out, self.function.get(data));
         if let Some(start) = self.arguments
             && let Some((name, _)) = kernel.symbol(self.function.get(data))
@@ -101,13 +101,7 @@ impl Indents {
     }
 
     /// The level of a call: that of its parent, if the parent has been seen.
-    pub fn level(
-        &mut self,
-        function: &Function,
-        trace: usize,
-        cpu: usize,
-        Input { data, kernel, .. }: Input<'_>,
-    ) -> usize {
+    pub fn level(&mut self, function: &Function, trace: usize, cpu: usize, kernel: &Kernel, data: &[u8]) -> usize {
         let Some(parent) = self.name(trace, kernel, function.parent.get(data)) else { return 0 };
         let child = self.name(trace, kernel, function.function.get(data));
         if self.levels.len() <= cpu {

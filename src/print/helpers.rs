@@ -81,7 +81,11 @@ impl Builder<'_> {
                     out.hex_bytes(counted(&array, count.get(input.data), input.data), separator)
                 });
             }
-            ("__print_array", [array, count, size]) => self.array(array, count, size.number(IntType::INT)?)?,
+            ("__print_array", [array, count, size]) => {
+                self.literal(b"{");
+                self.array(array, count, size.number(IntType::INT)?)?;
+                self.literal(b"}");
+            }
             // The forerunners of __print_array, in some vendors' kernels.
             ("__print_u8_array", [array, count]) => self.array(array, count, Num::Const(1))?,
             ("__print_u16_array", [array, count]) => self.array(array, count, Num::Const(2))?,
@@ -113,7 +117,9 @@ impl Builder<'_> {
             ("__get_stacktrace", [stack]) => {
                 let stack = span(stack)?;
                 self.routine(move |out, input, _| {
-                    for address in input.kernel.longs(stack.bytes(input.data)).take_while(|&address| address != 0) {
+                    // Most kernels store the number of frames before them.
+                    let frames = input.kernel.longs(stack.bytes(input.data)).skip_while(|&word| word < 4096);
+                    for address in frames.take_while(|&address| address != 0) {
                         out.push(b"\n=> ");
                         Naming::Offset.write(out, input.kernel, address);
                     }
@@ -161,9 +167,7 @@ impl Builder<'_> {
         self.routine(move |out, Input { data, kernel, .. }, _| {
             let size = IntType::of_size(size.get(data) as usize, false).map_or(1, |ty| ty.size);
             let bytes = counted(&array, count.get(data).wrapping_mul(size.into()), data);
-            out.byte(b'{');
             out.join(bytes.chunks_exact(size.into()), b",", |out, element| out.address(kernel.integer(element)));
-            out.byte(b'}');
         });
         Ok(())
     }

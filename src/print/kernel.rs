@@ -94,7 +94,7 @@ impl Kernel {
     pub fn symbol(&self, address: u64) -> Option<(&[u8], u64)> {
         let moves = self.moves.get_or_init(|| self.moves_since_last_boot());
         let moved = moves[..moves.partition_point(|&(start, _)| start <= address)].last().map_or(0, |&(_, by)| by);
-        let symbol = self.kallsyms().lookup(address.wrapping_add(moved))?;
+        let symbol = self.kallsyms().lookup_like_trace_cmd(address.wrapping_add(moved))?;
         Some((symbol.name, symbol.address.wrapping_sub(moved)))
     }
 

@@ -9,6 +9,7 @@ use super::graph::Graph;
 use super::kernel::Kernel;
 use super::out::{Out, Snippet};
 use super::program::{Input, Program};
+use super::raw::BinaryFields;
 use super::time::{Times, Timestamps};
 use super::{Style, blktrace, bprint, handlers, stacks};
 use crate::expr::{Compiled, Load, Value};
@@ -44,6 +45,8 @@ pub(super) struct Kind {
     /// The tasks whose names it gives, as a pid and a name.
     pub tasks: Vec<(Load, Field)>,
     pub scheduling: Option<Scheduling>,
+    /// For an event that is printed as its fields.
+    pub binary_fields: Option<BinaryFields>,
     /// Whether its line depends on the events before or after it, or theirs on it.
     pub has_context: bool,
 }
@@ -60,8 +63,8 @@ pub(super) struct Workspace {
 /// What an event's text takes from the events around it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Context<'a> {
-    /// The indent of a traced function.
-    pub level: usize,
+    /// The [`detail`](super::sequence::Line::detail) of its line.
+    pub detail: u32,
     /// The exit that came straight after an entry of function_graph.
     pub exit: Option<&'a [u8]>,
 }
@@ -136,7 +139,9 @@ impl Kinds {
         };
         let task = |&[pid, name]: &[&'static str; 2]| Some((load(pid)?, event.field(name)?.clone()));
         kind.tasks = tasks.iter().filter(|_| handled).filter_map(task).collect();
+        kind.binary_fields = BinaryFields::new(event).filter(|_| raw);
         kind.has_context = !tasks.is_empty()
+            || kind.binary_fields.is_some()
             || self.kernel.profile().threads().next().is_some()
             || matches!(kind.body, Body::GraphEntry(_) | Body::Function(_));
         kind
@@ -207,13 +212,14 @@ impl Kinds {
     #[inline(always)]
     pub fn write_body(&self, space: &mut Workspace, kind: &Kind, event: &Event<'_>, context: Context<'_>) {
         let Workspace { out, cache, timestamps, formats } = space;
-        let (input, start) = (Input { data: event.data(), time: event.time(), kernel: &self.kernel }, out.len());
+        let (input, start) =
+            (Input { data: event.data(), time: event.time(), detail: context.detail, kernel: &self.kernel }, out.len());
         match &kind.body {
             Body::Program(program) => program.run(out, input, cache),
             Body::GraphEntry(graph) => return graph.entry(out, input, context.exit, cache),
             Body::GraphExit(graph) => return graph.exit(out, input, cache),
             Body::Function(function) => {
-                function.write(out, input, context.level, cache);
+                function.write(out, input, cache);
                 if let Some([count, high, low]) = function.repeats.map(|loads| loads.map(|load| load.get(input.data))) {
                     out.push(b" (count: ");
                     out.decimal(count);
@@ -256,6 +262,7 @@ impl Kind {
             body,
             tasks: Vec::new(),
             scheduling: None,
+            binary_fields: None,
             has_context: false,
         }
     }

@@ -53,10 +53,12 @@ impl Lines<'_> {
             let detail = line.detail as usize;
             let is_leaf = detail > 0 && matches!(line.kind.body, Body::GraphEntry(_));
             let exit = if is_leaf { batch.get(detail).map(|exit| exit.data()) } else { None };
-            kinds.write_body(space, line.kind, &event, Context { level: detail, exit });
-            if self.settings.wakeups && detail > 0 && line.kind.scheduling.is_some() {
+            kinds.write_body(space, line.kind, &event, Context { detail: line.detail, exit });
+            if line.kind.scheduling.is_some()
+                && let Ok(at) = plan.latencies.binary_search_by_key(&line.index, |latency| latency.0)
+            {
                 space.out.push(b" Latency: ");
-                wakeups::microseconds(&mut space.out, plan.latencies[detail - 1]);
+                wakeups::microseconds(&mut space.out, plan.latencies[at].1);
             }
             space.out.byte(b'\n');
         }

@@ -12,6 +12,8 @@ pub(super) struct Input<'a> {
     /// The event's bytes.
     pub data: &'a [u8],
     pub time: u64,
+    /// What the events before it have decided, in a form that depends on its kind.
+    pub detail: u32,
     pub kernel: &'a Kernel,
 }
 

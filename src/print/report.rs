@@ -117,6 +117,9 @@ impl Report {
         let sources: Vec<_> =
             self.inputs.into_iter().map(|filter| Source::new(filter, &traces, &settings.style)).collect();
         let mut events = Events::new(&traces, |_| true);
+        if sources.iter().all(Source::ignores_unwanted_events) {
+            events = events.thinned(|trace, id| sources[trace].wants(id));
+        }
         let lane = |stream: Stream| Lane {
             source: &sources[stream.trace],
             buffer: (stream.trace, stream.buffer),
@@ -191,6 +194,17 @@ impl Source {
             differences: if in_microseconds { Times::Microseconds } else { Times::Nanoseconds },
             filter,
         }
+    }
+
+    fn wants(&self, id: u16) -> bool {
+        self.filter.may_pass(id) || [self.kernel_stack, self.user_stack].contains(&Some(id))
+    }
+
+    /// Whether the filter names some kinds of event, and their text does not depend on the others. A call is a leaf
+    /// only if no event of any kind comes before its exit.
+    fn ignores_unwanted_events(&self) -> bool {
+        let mut wanted = self.filter.trace().formats().names().filter(|&(id, ..)| self.filter.may_pass(id));
+        self.filter.includes() && !wanted.any(|(.., name)| matches!(name, "funcgraph_entry" | "fgraph_retaddr_entry"))
     }
 }
 

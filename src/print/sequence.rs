@@ -13,7 +13,6 @@ use super::function::Indents;
 use super::graph::Graph;
 use super::kind::{Body, Kind, Scheduling};
 use super::line::{HARD_INTERRUPT, SOFT_INTERRUPT};
-use super::program::Input;
 use super::report::{Lane, ReportSettings, Source};
 use super::wakeups::Wakeups;
 use crate::expr::Pattern;
@@ -27,8 +26,8 @@ pub(super) struct Line<'a> {
     pub names: Topic,
     /// Its place in the batch.
     pub index: u32,
-    /// For a function, its level. For an entry of function_graph, the place of its exit. For a switch under `-w`, one
-    /// more than the place of its latency. 0 if there is none.
+    /// For a function, its level. For an entry of function_graph, the place of its exit. For an event that is printed
+    /// as its fields, the arrays to show as bytes. 0 if there is none.
     pub detail: u32,
 }
 
@@ -36,7 +35,8 @@ pub(super) struct Line<'a> {
 #[derive(Default)]
 pub(super) struct Plan<'a> {
     pub lines: Vec<Line<'a>>,
-    pub latencies: Vec<u64>,
+    /// For `-w`: the place of each switch to a task that was woken, and how long that task waited.
+    pub latencies: Vec<(u32, u64)>,
     /// The time of the line before the first.
     pub previous_time: Option<u64>,
     pub warnings: Vec<String>,
@@ -155,10 +155,13 @@ impl<'a> Sequencer<'a> {
                 line.detail = match &kind.body {
                     Body::GraphEntry(graph) => self.fold(graph, batch, index, &event),
                     Body::Function(function) if function.indents => {
-                        let input = Input { data: event.data(), time: event.time(), kernel: &lane.source.kinds.kernel };
-                        self.indents.level(function, lane.buffer.0, event.stream_index(), input) as u32
+                        let kernel = &lane.source.kinds.kernel;
+                        self.indents.level(function, lane.buffer.0, event.stream_index(), kernel, event.data()) as u32
                     }
-                    _ => self.schedule(lane, kind, &event, &mut plan.latencies),
+                    _ => {
+                        plan.latencies.extend(self.schedule(lane, kind, &event).map(|latency| (line.index, latency)));
+                        kind.binary_fields.as_ref().map_or(0, |fields| fields.observe(event.data()))
+                    }
                 };
             }
             plan.lines.push(line);
@@ -211,8 +214,8 @@ impl<'a> Sequencer<'a> {
         if leaf { at as u32 } else { 0 }
     }
 
-    /// Takes note of a scheduler event, and gives the [`detail`](Line::detail) of its line.
-    fn schedule(&mut self, lane: &Lane<'_>, kind: &Kind, event: &Event<'_>, latencies: &mut Vec<u64>) -> u32 {
+    /// Takes note of a scheduler event, and gives the wake-up latency that it ends.
+    fn schedule(&mut self, lane: &Lane<'_>, kind: &Kind, event: &Event<'_>) -> Option<u64> {
         let (state, data) = (&mut self.source_states[lane.buffer.0], event.data());
         for (pid, name) in &kind.tasks {
             let pid = pid.get(data) as i32;
@@ -227,14 +230,11 @@ impl<'a> Sequencer<'a> {
                 self.wakeups.wake(pid.get(data) as i32, event.time());
             }
             Some(Scheduling::Runs { pid, priority }) => {
-                if let Some(latency) = self.wakeups.run(pid.get(data) as i32, priority.get(data) as i32, event.time()) {
-                    latencies.push(latency);
-                    return latencies.len() as u32;
-                }
+                return self.wakeups.run(pid.get(data) as i32, priority.get(data) as i32, event.time());
             }
             _ => {}
         }
-        0
+        None
     }
 
     fn check_times(&self, batch: &Batch, plan: &mut Plan<'_>) {

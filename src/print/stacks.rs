@@ -56,7 +56,7 @@ pub(super) fn user_stack(
 ) -> Option<impl Fn(&mut Out, Input<'_>, &mut Cache) + use<>> {
     let callers = event.field("caller")?.clone();
     let (process, thread) = (kernel.load(event, "tgid"), kernel.load(event, "common_pid")?);
-    Some(move |out: &mut Out, Input { data, time, kernel }: Input<'_>, _: &mut Cache| {
+    Some(move |out: &mut Out, Input { data, time, kernel, .. }: Input<'_>, _: &mut Cache| {
         let process = process.map(|process| process.get(data)).filter(|&pid| pid != 0).unwrap_or(thread.get(data));
         for address in kernel.longs(callers.bytes(data)).take_while(|&address| address != 0) {
             out.push(b"\t=> ");
@@ -85,7 +85,7 @@ impl Builder<'_> {
                 self.conversion(&bound)?;
                 continue;
             };
-            self.routine(move |out, Input { data, time, kernel }, _| {
+            self.routine(move |out, Input { data, time, kernel, .. }, _| {
                 match kernel.user_symbol(thread.get(data) as u32, address.get(data), time) {
                     Some(symbol) => user_symbol(out, &symbol),
                     None => out.hex(address.get(data), 1),

@@ -42,6 +42,8 @@ pub(super) struct Origin {
     pub endian: Endian,
     /// By type id, the events to list; `None` lists all.
     pub wanted: Option<Arc<[bool]>>,
+    /// Whether an unwanted event stays if it starts or ends a page, or comes before a wanted one.
+    pub keeps_neighbours: bool,
     pub pool: Arc<Pool>,
 }
 
@@ -118,8 +120,15 @@ impl Block {
                     records.push(Record { time, offset: (start + at.start) as u32, size: at.len() as u32 });
                 };
                 let Some(wanted) = &origin.wanted else { return page.events(list) };
+                let is_wanted =
+                    |at: usize| wanted.get(layout.endian.unsigned(&bytes[at..at + 2]) as usize) == Some(&true);
+                if origin.keeps_neighbours {
+                    let listed = page.events(list);
+                    thin(records, first, |record| is_wanted(record.offset as usize - start));
+                    return listed;
+                }
                 page.events(|time, at| {
-                    if wanted.get(layout.endian.unsigned(&bytes[at.start..at.start + 2]) as usize) == Some(&true) {
+                    if is_wanted(at.start) {
                         list(time, at);
                     }
                 })
@@ -171,6 +180,20 @@ impl Block {
     pub fn event(&self, record: usize) -> Event<'_> {
         Event::new(self, self.records[record])
     }
+}
+
+/// Drops each record after `first` that is not wanted, not last, and not followed by a wanted one.
+fn thin(records: &mut Vec<Record>, first: usize, is_wanted: impl Fn(&Record) -> bool) {
+    let Some(&last) = records[first..].last() else { return };
+    let (mut kept, mut keep) = (first, true);
+    for index in first..records.len() - 1 {
+        let next_is_wanted = is_wanted(&records[index + 1]);
+        records[kept] = records[index];
+        kept += usize::from(keep | next_is_wanted);
+        keep = next_is_wanted;
+    }
+    records.truncate(kept);
+    records.push(last);
 }
 
 impl Drop for Block {

@@ -80,6 +80,7 @@ impl Events {
                             lane: 0,
                             endian,
                             wanted: None,
+                            keeps_neighbours: false,
                             pool: pool.clone(),
                         });
                     }
@@ -112,13 +113,22 @@ impl Events {
     /// is reported by the next event that is kept, if its chunk has one.
     #[must_use]
     pub fn only(self, keep: impl Fn(&EventFormat) -> bool) -> Self {
+        self.narrowed(false, |origin, id| origin.trace.formats().get(id).is_some_and(&keep))
+    }
+
+    /// Like [`only`](Self::only), by the place of the trace and the type id, but some other events stay: each that
+    /// carries a loss, and each that comes straight before a wanted one in its stream.
+    pub(crate) fn thinned(self, keep: impl Fn(usize, u16) -> bool) -> Self {
+        self.narrowed(true, |origin, id| keep(origin.stream.trace, id))
+    }
+
+    fn narrowed(self, keeps_neighbours: bool, keep: impl Fn(&Origin, u16) -> bool) -> Self {
         let mut tables = foldhash::HashMap::default();
         let narrowed = self.lanes.iter().map(|lane| {
             let origin = &*lane.block.origin;
-            let formats = origin.trace.formats();
-            let table = || (0..formats.id_limit()).map(|id| formats.get(id as u16).is_some_and(&keep)).collect();
+            let table = || (0..origin.trace.formats().id_limit()).map(|id| keep(origin, id as u16)).collect();
             let wanted: &Arc<[bool]> = tables.entry(origin.stream.trace).or_insert_with(table);
-            Origin { wanted: Some(wanted.clone()), ..origin.clone() }
+            Origin { wanted: Some(wanted.clone()), keeps_neighbours, ..origin.clone() }
         });
         Self::from_origins(narrowed.collect())
     }

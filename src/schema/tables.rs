@@ -111,6 +111,26 @@ impl Kallsyms {
         (after < self.symbols.len() || start == address).then(|| self.symbol(first))
     }
 
+    /// The same, but of several symbols at exactly `address`, the one that trace-cmd shows.
+    ///
+    /// That is the first one that a binary search meets, in a table that has each address's symbols in reverse.
+    pub(crate) fn lookup_like_trace_cmd(&self, address: u64) -> Option<KernelSymbol<'_>> {
+        let (mut low, mut high) = (0, self.symbols.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.symbols[middle].0.cmp(&address) {
+                std::cmp::Ordering::Less => low = middle + 1,
+                std::cmp::Ordering::Greater => high = middle,
+                std::cmp::Ordering::Equal => {
+                    let first = low + self.symbols[low..middle].partition_point(|symbol| symbol.0 < address);
+                    let end = middle + self.symbols[middle..high].partition_point(|symbol| symbol.0 == address);
+                    return Some(self.symbol(first + (end - 1 - middle)));
+                }
+            }
+        }
+        self.lookup(address)
+    }
+
     /// The lowest symbol of that name. This searches the whole table.
     pub fn find(&self, name: &[u8]) -> Option<KernelSymbol<'_>> {
         let candidates = (0..self.symbols.len()).filter(|&at| slice(&self.text, &self.symbols[at].1).starts_with(name));
