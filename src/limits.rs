@@ -54,6 +54,8 @@ pub const NAME_BYTES: usize = 64 << 10;
 pub const PERF_MAP_BYTES: u64 = 512 << 20;
 /// Events in a profile for the Firefox Profiler, which holds it all in a browser tab.
 pub const FIREFOX_EVENTS: u64 = 5_000_000;
+/// Bytes of text that are held at once. One event may have three quarters of it.
+pub const EVENT_TEXT_BYTES: usize = 8 << 20;
 /// Faults that are kept for one file; more are only counted.
 pub const DAMAGE_REPORTS: usize = 100;
 

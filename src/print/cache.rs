@@ -2,14 +2,14 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::out::Out;
+use super::out::{Out, zeroed};
 
-const SLOTS: usize = 1 << 13;
-/// A slot holds a key, then a topic and the text's length in one word, then the text.
-const SLOT: usize = 128;
-const TEXT: usize = SLOT - 16;
-/// How much text shares a cache line with the key.
-const SHORT: usize = 48;
+const SLOTS: usize = 1 << 14;
+/// A slot's head is one cache line: a key, then a topic and the text's length in one word, then the start of the text.
+const LINE: usize = 64;
+const SHORT: usize = LINE - 16;
+/// The rest of a longer text is in a line of its own, apart from the heads.
+const TEXT: usize = SHORT + LINE;
 
 /// Names one function from a number to text. A later topic is greater than an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -23,54 +23,75 @@ impl Topic {
     }
 }
 
-/// A direct-mapped cache that belongs to one thread.
+/// A cache that belongs to one thread. A text that is pushed out of its slot moves to the neighbouring one.
 pub(super) struct Cache {
-    bytes: Vec<u8>,
-    /// Where the first slot starts, so that slots are aligned with cache lines.
+    bytes: Box<[u8; (2 * SLOTS + 1) * LINE]>,
+    /// Where the first whole cache line starts.
     start: usize,
 }
 
 impl Default for Cache {
     fn default() -> Self {
-        let bytes = vec![0; (SLOTS + 1) * SLOT];
-        Self { start: bytes.as_ptr().addr().wrapping_neg() % SLOT, bytes }
+        let bytes = zeroed();
+        Self { start: bytes.as_ptr().addr().wrapping_neg() % LINE, bytes }
     }
 }
 
 impl Cache {
     #[inline(always)]
-    fn slot(&mut self, topic: Topic, key: u64) -> &mut [u8; SLOT] {
-        let hash = (key ^ key >> 29 ^ topic.0 << 13).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let at = self.start + (hash >> (64 - SLOTS.ilog2())) as usize * SLOT;
-        self.bytes[at..].first_chunk_mut().expect("the cache has a spare slot")
+    fn line(&mut self, index: usize) -> &mut [u8; LINE] {
+        let at = self.start % LINE + index % (2 * SLOTS) * LINE;
+        self.bytes[at..].first_chunk_mut().expect("the cache has a spare line")
+    }
+
+    /// Adds the text in a slot if it is the one that is asked for.
+    #[inline(always)]
+    fn recall(&mut self, out: &mut Out, slot: usize, topic: Topic, key: u64) -> bool {
+        let head = self.line(slot);
+        let word = |index: usize| u64::from_le_bytes(head.as_chunks().0[index]);
+        let len = word(1) ^ topic.0;
+        if word(0) != key || len > TEXT as u64 {
+            return false;
+        }
+        let (len, text) = (len as usize, head.last_chunk::<SHORT>().expect("a line is longer"));
+        out.first(text, len.min(SHORT));
+        if len > SHORT {
+            out.first(self.line(SLOTS + slot), len - SHORT);
+        }
+        true
     }
 
     /// Adds the text for `key` to `out`, calling `make` unless it is remembered.
     #[inline(always)]
     pub fn write(&mut self, out: &mut Out, topic: Topic, key: u64, make: impl FnOnce(&mut Out, &mut Self)) {
-        let slot = self.slot(topic, key);
-        let [stored_key, tag, ..] = slot.as_chunks::<8>().0 else { return };
-        let len = u64::from_le_bytes(*tag) ^ topic.0;
-        if u64::from_le_bytes(*stored_key) != key || len > TEXT as u64 {
-            return self.miss(out, topic, key, make);
-        }
-        match (slot[16..].first_chunk::<SHORT>(), slot.last_chunk::<TEXT>()) {
-            (Some(text), _) if len <= SHORT as u64 => out.first(text, len as usize),
-            (_, Some(text)) => out.first(text, len as usize),
-            _ => {}
+        let hash = (key ^ topic.0 << 17).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = (hash >> (64 - SLOTS.ilog2())) as usize;
+        if !self.recall(out, slot, topic, key) {
+            self.miss(out, slot, topic, key, make);
         }
     }
 
+    #[cold]
     #[inline(never)]
-    fn miss(&mut self, out: &mut Out, topic: Topic, key: u64, make: impl FnOnce(&mut Out, &mut Self)) {
+    fn miss(&mut self, out: &mut Out, slot: usize, topic: Topic, key: u64, make: impl FnOnce(&mut Out, &mut Self)) {
+        if self.recall(out, slot ^ 1, topic, key) {
+            return;
+        }
         let start = out.len();
         make(out, self);
-        let text = &out.text()[start..];
-        if text.len() <= TEXT {
-            let slot = self.slot(topic, key);
-            slot[..8].copy_from_slice(&key.to_le_bytes());
-            slot[8..16].copy_from_slice(&(topic.0 | text.len() as u64).to_le_bytes());
-            slot[16..16 + text.len()].copy_from_slice(text);
+        let len = out.len() - start;
+        if len > TEXT || out.is_overfull() {
+            return;
         }
+        let old_len = usize::from(self.line(slot)[8]);
+        for line in [slot, SLOTS + slot].into_iter().take(old_len.div_ceil(SHORT)) {
+            *self.line(line ^ 1) = *self.line(line);
+        }
+        let (first, rest) = out.since(start).split_at(len.min(SHORT));
+        let head = self.line(slot);
+        head[..8].copy_from_slice(&key.to_le_bytes());
+        head[8..16].copy_from_slice(&(topic.0 | len as u64).to_le_bytes());
+        head[16..16 + first.len()].copy_from_slice(first);
+        self.line(SLOTS + slot)[..rest.len()].copy_from_slice(rest);
     }
 }

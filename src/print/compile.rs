@@ -187,7 +187,8 @@ impl<'a> Builder<'a> {
         };
         match (spec.letter, digits) {
             (b'd' | b'i', Some(1)) => self.op(Op::Signed(num)),
-            (b'u', Some(digits @ 1..=8)) => self.op(Op::Unsigned(num, digits)),
+            (b'u', Some(1)) => self.op(Op::Unsigned(num)),
+            (b'u', Some(digits @ 2..=8)) => self.op(Op::Padded(num, digits)),
             (b'x', Some(digits @ 1..=16)) => self.op(Op::Hex(num, digits)),
             _ if stars.is_empty() => {
                 self.op(Op::Routine(Box::new(move |out, input, _| spec.integer(out, num.get(input.data)))))

@@ -150,7 +150,7 @@ impl Graph {
         out.decimal(time / 1000);
         if time < 1_000_000_000 {
             out.byte(b'.');
-            out.padded(time % 1000, 3);
+            out.three_digits(time as u32);
         }
         out.first(b" us     ", 4 + 7usize.saturating_sub(out.len() - start));
         out.push(b"|  ");

@@ -74,7 +74,7 @@ impl Lines<'_> {
             return unknown(out, (header >> 16) as u8, source.kinds.style.raw);
         }
         // The first eight bytes hold the flags and the pid. The CPU takes the place of the event's type.
-        let key = header & !0xffff | u64::from(event.cpu());
+        let key = header & !0xffff | u64::from(lane.cpu);
         cache.write(out, line.names, key, |out, _| self.task(out, lane, line, event));
         for field in &source.more_flags {
             match field.get(data) as i32 {

@@ -1,13 +1,32 @@
 //! The buffer that text is built in, and its fast ways to add numbers and short strings.
 //!
-//! The buffer is kept longer than its text. Each writer stores a fixed number of bytes, which takes a few instructions
-//! and no branch, and then counts only those that belong to the text.
+//! Each writer stores a fixed number of bytes and then counts only those that belong to the text. The buffer has a fixed
+//! size, a power of two, so that masking the length stands in for every check of bounds. Adding a short string thus
+//! takes a few instructions and no branch.
 
-/// A reusable buffer of text.
-#[derive(Default)]
+use crate::limits;
+
+/// Text past this wraps around, which whoever reads it learns from [`Out::is_overfull`].
+const CAPACITY: usize = limits::EVENT_TEXT_BYTES;
+/// The most bytes that one store of a fixed size may take.
+const SLACK: usize = 128;
+const _: () = assert!(CAPACITY.is_power_of_two());
+
+/// A reusable buffer of text. Only the part that has been used takes up memory.
 pub(super) struct Out {
-    bytes: Vec<u8>,
+    bytes: Box<[u8; CAPACITY + SLACK]>,
     len: usize,
+}
+
+impl Default for Out {
+    fn default() -> Self {
+        Self { bytes: zeroed(), len: 0 }
+    }
+}
+
+/// An array that is too large to be built on the stack.
+pub(super) fn zeroed<const N: usize>() -> Box<[u8; N]> {
+    vec![0; N].try_into().unwrap_or_else(|_| unreachable!("the vector has the array's length"))
 }
 
 /// A constant string that is quick to copy.
@@ -45,15 +64,25 @@ fn eight_digits(value: u64) -> u64 {
     tens | (pairs - tens * 10) << 8
 }
 
-#[inline(always)]
-fn eight_hex_digits(value: u32) -> [u8; 8] {
-    let value = u64::from(value);
-    let value = (value | value << 16) & 0x0000_ffff_0000_ffff;
-    let value = (value | value << 8) & 0x00ff_00ff_00ff_00ff;
-    let nibbles = (value | value << 4) & (0x0f * ONES);
-    let letters = (nibbles + 6 * ONES) >> 4 & ONES;
-    (nibbles + ZEROS + letters * u64::from(b'a' - b'9' - 1)).to_be_bytes()
-}
+/// The three digits of each value below 1000, the first in the lowest byte, and in the highest how many are leading zeros.
+static THOUSAND: [u32; 1000] = {
+    let (mut table, mut value) = ([0; 1000], 0);
+    while value < 1000 {
+        let zeros = (value < 100) as u32 + (value < 10) as u32;
+        table[value as usize] = ((value / 100) | (value / 10 % 10) << 8 | (value % 10) << 16 | zeros << 24) + 0x30_3030;
+        value += 1;
+    }
+    table
+};
+
+static HEX_PAIRS: [[u8; 2]; 256] = {
+    let (mut table, mut byte) = ([[0; 2]; 256], 0);
+    while byte < 256 {
+        table[byte] = [b"0123456789abcdef"[byte >> 4], b"0123456789abcdef"[byte & 15]];
+        byte += 1;
+    }
+    table
+};
 
 impl Out {
     #[inline(always)]
@@ -61,47 +90,61 @@ impl Out {
         self.len
     }
 
+    /// Whether there is too much text for the buffer, so that its content is of no use.
+    #[inline(always)]
+    pub fn is_overfull(&self) -> bool {
+        self.len >= CAPACITY
+    }
+
     #[inline(always)]
     pub fn text(&self) -> &[u8] {
-        &self.bytes[..self.len]
+        &self.bytes[..self.len.min(CAPACITY)]
     }
 
     /// The text from `start` on.
     pub fn since(&mut self, start: usize) -> &mut [u8] {
-        &mut self.bytes[start..self.len]
+        &mut self.bytes[start.min(CAPACITY)..self.len.min(CAPACITY)]
     }
 
+    pub fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Shortens the text, unless it is overfull.
     #[inline(always)]
     pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
+        if !self.is_overfull() {
+            self.len = self.len.min(len);
+        }
     }
 
+    /// The next `count` bytes, where `count` is at most [`SLACK`].
     #[inline(always)]
     fn room(&mut self, count: usize) -> &mut [u8] {
-        let end = self.len + count;
-        if end > self.bytes.len() {
-            self.grow(end);
-        }
-        &mut self.bytes[self.len..end]
+        &mut self.bytes[self.len % CAPACITY..][..count]
     }
 
-    #[cold]
-    #[inline(never)]
-    fn grow(&mut self, needed: usize) {
-        self.bytes.resize(needed + 4096, 0);
+    /// Lengthens the text, and gives the new part if it fits.
+    #[inline(always)]
+    fn extend(&mut self, count: usize) -> Option<&mut [u8]> {
+        let start = self.len % CAPACITY;
+        self.len += count;
+        self.bytes[start..].get_mut(..count)
     }
 
     /// Adds the first `used` of these bytes.
     #[inline(always)]
     pub fn first<const N: usize>(&mut self, bytes: &[u8; N], used: usize) {
+        const { assert!(N <= SLACK) };
         self.room(N).copy_from_slice(bytes);
         self.len += used;
     }
 
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) {
-        self.room(bytes.len()).copy_from_slice(bytes);
-        self.len += bytes.len();
+        if let Some(room) = self.extend(bytes.len()) {
+            room.copy_from_slice(bytes);
+        }
     }
 
     #[inline(always)]
@@ -123,16 +166,17 @@ impl Out {
     }
 
     pub fn repeat(&mut self, byte: u8, count: usize) {
-        self.room(count).fill(byte);
-        self.len += count;
+        if let Some(room) = self.extend(count) {
+            room.fill(byte);
+        }
     }
 
     /// Puts `count` copies of `byte` before the text from `start` on.
     pub fn insert(&mut self, start: usize, byte: u8, count: usize) {
-        let end = self.len;
         self.repeat(byte, count);
-        self.bytes.copy_within(start..end, start + count);
-        self.bytes[start..start + count].fill(byte);
+        if !self.is_overfull() {
+            self.since(start).rotate_right(count);
+        }
     }
 
     /// Pads the text from `start` on to `width`, with blanks before it.
@@ -180,7 +224,16 @@ impl Out {
 
     #[inline(always)]
     pub fn decimal(&mut self, value: u64) {
-        self.padded(value, 1);
+        match THOUSAND.get(value.min(1000) as usize) {
+            Some(&digits) => self.first(&(digits >> (8 * (digits >> 24))).to_le_bytes(), 3 - (digits >> 24) as usize),
+            None => self.padded(value, 1),
+        }
+    }
+
+    /// Adds the last three decimal digits of a value.
+    #[inline(always)]
+    pub fn three_digits(&mut self, value: u32) {
+        self.first(&THOUSAND[value as usize % 1000].to_le_bytes(), 3);
     }
 
     #[inline(always)]
@@ -194,9 +247,11 @@ impl Out {
     pub fn hex(&mut self, value: u64, digits: u32) {
         let digits = digits.max((67 - value.leading_zeros()) / 4);
         let value = value << (64 - 4 * digits);
-        let room = self.room(16);
-        room[..8].copy_from_slice(&eight_hex_digits((value >> 32) as u32));
-        room[8..].copy_from_slice(&eight_hex_digits(value as u32));
+        let (bytes, (room, _)) = (value.to_be_bytes(), self.room(16).as_chunks_mut());
+        (0..4).for_each(|at| room[at] = HEX_PAIRS[usize::from(bytes[at])]);
+        if digits > 8 {
+            (4..8).for_each(|at| room[at] = HEX_PAIRS[usize::from(bytes[at])]);
+        }
         self.len += digits as usize;
     }
 

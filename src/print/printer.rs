@@ -23,9 +23,9 @@ impl Printer {
     /// The text depends on this event alone, so a traced function is not indented and an entry of function_graph is
     /// not joined with its exit.
     pub fn text(&mut self, event: &Event<'_>) -> &[u8] {
-        self.space.out.truncate(0);
+        self.space.out.clear();
         self.kinds.write_body(&mut self.space, self.kinds.get(event.type_id()), event, Context::default());
-        self.space.out.text()
+        if self.space.out.is_overfull() { b"[TEXT TOO LONG]" } else { self.space.out.text() }
     }
 
     /// Says, once for each kind, which events have been printed as their fields for want of a usable format.

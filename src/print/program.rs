@@ -4,7 +4,6 @@ use super::cache::{Cache, Topic};
 use super::kernel::Kernel;
 use super::out::{Out, Snippet};
 use crate::expr::{Load, Num, Span};
-use crate::limits;
 
 /// What an operation works on.
 #[derive(Clone, Copy)]
@@ -24,8 +23,9 @@ pub(super) type Routine = Box<dyn Fn(&mut Out, Input<'_>, &mut Cache) + Send + S
 pub(super) enum Op {
     Nothing,
     Signed(Num),
+    Unsigned(Num),
     /// With the least number of digits.
-    Unsigned(Num, u32),
+    Padded(Num, u32),
     Hex(Num, u32),
     Pointer(Num),
     String(Span),
@@ -53,11 +53,12 @@ impl Program {
             match &step.op {
                 Op::Nothing => {}
                 Op::Signed(value) => out.signed(value.get(data) as i64),
-                Op::Unsigned(value, digits) => out.padded(value.get(data), *digits),
+                Op::Unsigned(value) => out.decimal(value.get(data)),
+                Op::Padded(value, digits) => out.padded(value.get(data), *digits),
                 Op::Hex(value, digits) => out.hex(value.get(data), *digits),
                 Op::Pointer(value) => out.pointer(value.get(data)),
                 // Only these can add much. Whoever runs the program sees that the text is past the limit.
-                Op::String(_) | Op::Routine(_) if out.len() > limits::EVENT_TEXT_BYTES => return,
+                Op::String(_) | Op::Routine(_) if out.is_overfull() => return,
                 Op::String(span) => out.c_string(span.bytes(data)),
                 Op::Select(condition, programs) => {
                     programs[usize::from(condition.get(data) == 0)].run(out, input, cache)

@@ -18,7 +18,7 @@ const BATCH: usize = 2048;
 /// The same for a profile, where an event has a line for each frame.
 const SAMPLE_BATCH: usize = 128;
 /// The text after which a batch is written out before more of it is made.
-const ENOUGH_TEXT: usize = 2 << 20;
+const ENOUGH_TEXT: usize = limits::EVENT_TEXT_BYTES / 4;
 
 /// Which lines a [`Report`] has, and which columns. The default is that of `trace-cmd report`.
 #[derive(Clone, Debug, Default)]
@@ -68,6 +68,7 @@ pub(super) struct Lane<'a> {
     pub buffer: (usize, usize),
     /// What its lines start with, if the report has more than one buffer.
     pub label: Option<Snippet>,
+    pub cpu: u32,
     pub shown: bool,
 }
 
@@ -124,6 +125,7 @@ impl Report {
             source: &sources[stream.trace],
             buffer: (stream.trace, stream.buffer),
             label: labels.of(stream).map(|label| Snippet::new(label.as_bytes())),
+            cpu: stream.cpu,
             shown: settings.cpus.as_ref().is_none_or(|cpus| cpus.iter().any(|range| range.contains(&stream.cpu))),
         };
         let lanes: Vec<_> = events.streams().map(lane).collect();
@@ -132,10 +134,11 @@ impl Report {
 
         let (mut sequencer, lines) = (Sequencer::new(settings, &sources, &lanes), Lines { settings, lanes: &lanes });
         let make_text = |batch: &_, job: &mut Job<'_>| {
-            job.space.out.truncate(0);
+            job.space.out.clear();
             job.next = lines.write(&mut job.space, batch, &job.plan, job.next, ENOUGH_TEXT);
-            if job.space.out.len() > limits::EVENT_TEXT_BYTES {
-                let message = format!("an event's text is past the limit of {} bytes", limits::EVENT_TEXT_BYTES);
+            if job.space.out.is_overfull() {
+                let message =
+                    format!("an event's text is past the limit of {} bytes", limits::EVENT_TEXT_BYTES - ENOUGH_TEXT);
                 return Err(Error::new(ErrorKind::Limit, message));
             }
             Ok(())

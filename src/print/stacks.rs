@@ -114,12 +114,12 @@ pub(super) fn sample(
     out.push(b" period=");
     out.decimal(sample.period);
     for id in profile.frame_ids(sample.stack) {
-        if out.len() > crate::limits::EVENT_TEXT_BYTES {
+        if out.is_overfull() {
             return;
         }
         cache.write(out, frames, id.0.into(), |out, _| {
             for inlined in profile.expand(id) {
-                if out.len() <= crate::limits::EVENT_TEXT_BYTES {
+                if !out.is_overfull() {
                     frame(out, &inlined);
                 }
             }

@@ -44,7 +44,7 @@ impl Times {
 #[derive(Default)]
 pub(super) struct Timestamps {
     second: Option<u64>,
-    text: [u8; 32],
+    text: [u8; 16],
     len: usize,
 }
 
@@ -55,12 +55,15 @@ impl Timestamps {
             Times::Microseconds => {
                 let time = time.wrapping_add(500) / 1000;
                 self.seconds(out, time / 1_000_000);
-                out.padded(time % 1_000_000, 6);
+                let fraction = (time % 1_000_000) as u32;
+                [fraction / 1000, fraction].into_iter().for_each(|digits| out.three_digits(digits));
             }
             Times::Nanoseconds => {
                 self.seconds(out, time / 1_000_000_000);
-                out.byte(b'0' + (time % 1_000_000_000 / 100_000_000) as u8);
-                out.padded(time % 100_000_000, 8);
+                let fraction = (time % 1_000_000_000) as u32;
+                [fraction / 1_000_000, fraction / 1000, fraction]
+                    .into_iter()
+                    .for_each(|digits| out.three_digits(digits));
             }
             Times::Ticks => {
                 out.blanks(11usize.saturating_sub(time.max(1).ilog10() as usize));
@@ -80,7 +83,8 @@ impl Timestamps {
         out.decimal(second);
         out.align_right(start, 5);
         out.byte(b'.');
-        (self.second, self.len) = (Some(second), out.len() - start);
-        self.text[..self.len].copy_from_slice(out.since(start));
+        let text = out.since(start);
+        (self.second, self.len) = (Some(second), text.len());
+        self.text[..self.len].copy_from_slice(text);
     }
 }

@@ -49,6 +49,9 @@ pub(super) struct Origin {
 
 pub(super) struct Block {
     pub origin: Arc<Origin>,
+    /// Copies of the origin's, which every event needs.
+    pub lane: usize,
+    pub endian: Endian,
     /// Its place among the stream's chunks.
     pub index: usize,
     pub bytes: Vec<u8>,
@@ -74,7 +77,8 @@ impl Origin {
     pub fn load(self: &Arc<Self>, index: usize) -> Block {
         let (bytes, mut records) = lock(&self.pool.0).pop().unwrap_or_default();
         records.clear();
-        let mut block = Block { origin: self.clone(), index, bytes, records, losses: Vec::new(), damage: Vec::new() };
+        let mut block = Block::empty(self);
+        (block.index, block.bytes, block.records) = (index, bytes, records);
         let unpacked = SCRATCH.with_borrow_mut(|(codec, blob)| -> Result<()> {
             if self.chunks().compression(self.trace.file()) == Compression::None {
                 let chunk = self.chunks().get(index);
@@ -99,6 +103,8 @@ impl Block {
     pub fn empty(origin: &Arc<Origin>) -> Self {
         Self {
             origin: origin.clone(),
+            lane: origin.lane,
+            endian: origin.endian,
             index: 0,
             bytes: Vec::new(),
             records: Vec::new(),

@@ -47,7 +47,7 @@ impl<'a> Event<'a> {
     /// The place of its stream in [`Events::streams`](super::Events::streams), for tables of state by stream.
     #[inline]
     pub fn stream_index(&self) -> usize {
-        self.block.origin.lane
+        self.block.lane
     }
 
     /// Its CPU.
@@ -78,13 +78,13 @@ impl<'a> Event<'a> {
     /// The id of its format.
     #[inline]
     pub fn type_id(&self) -> u16 {
-        self.data().get(..2).map_or(0, |bytes| self.block.origin.endian.unsigned(bytes) as u16)
+        self.data().get(..2).map_or(0, |bytes| self.block.endian.unsigned(bytes) as u16)
     }
 
     /// The thread that was running: `common_pid`.
     #[inline]
     pub fn pid(&self) -> i32 {
-        self.data().get(4..8).map_or(-1, |bytes| self.block.origin.endian.unsigned(bytes) as i32)
+        self.data().get(4..8).map_or(-1, |bytes| self.block.endian.unsigned(bytes) as i32)
     }
 
     /// What was lost on its CPU just before it.

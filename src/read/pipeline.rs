@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::block::Block;
+use super::block::{Block, Record};
 use super::{Event, Events};
 use crate::{Result, parallel};
 
@@ -14,7 +14,7 @@ const BATCH_BYTES: usize = 4 << 20;
 pub struct Batch {
     blocks: Vec<Arc<Block>>,
     /// Each event's block and its record there, and then the same for the event that follows the batch.
-    entries: Vec<(u32, u32)>,
+    entries: Vec<(usize, Record)>,
     count: usize,
     progress: f64,
     /// For each lane, where its latest block may be in `blocks`.
@@ -50,8 +50,8 @@ impl Batch {
     }
 
     #[inline]
-    fn event(&self, &(block, record): &(u32, u32)) -> Event<'_> {
-        self.blocks[block as usize].event(record as usize)
+    fn event(&self, &(block, record): &(usize, Record)) -> Event<'_> {
+        Event::new(&self.blocks[block], record)
     }
 
     /// Takes up to `most` events from the cursor, and tells whether there were any.
@@ -72,7 +72,7 @@ impl Batch {
                     most = most.min(self.count + 1);
                 }
             }
-            self.entries.push((*slot, lane.next as u32));
+            self.entries.push((*slot as usize, lane.block.records[lane.next]));
             if self.count == most {
                 break;
             }
