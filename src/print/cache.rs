@@ -1,5 +1,6 @@
 //! Remembers short pieces of text that are slow to make, such as a symbol's name or a list of flags.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::out::{Out, zeroed};
@@ -38,6 +39,12 @@ impl Default for Cache {
 }
 
 impl Cache {
+    /// Lends out this thread's cache. Topics are never reused, so all that the thread prints can share it.
+    pub fn with<T>(run: impl FnOnce(&mut Self) -> T) -> T {
+        thread_local!(static CACHE: RefCell<Cache> = RefCell::default());
+        CACHE.with_borrow_mut(run)
+    }
+
     #[inline(always)]
     fn line(&mut self, index: usize) -> &mut [u8; LINE] {
         let at = self.start % LINE + index % (2 * SLOTS) * LINE;

@@ -55,7 +55,6 @@ pub(super) struct Kind {
 #[derive(Default)]
 pub(super) struct Workspace {
     pub out: Out,
-    pub cache: Cache,
     pub timestamps: Timestamps,
     formats: bprint::Formats,
 }
@@ -210,8 +209,15 @@ impl Kinds {
 
     /// Adds what follows an event's name, less a final newline.
     #[inline(always)]
-    pub fn write_body(&self, space: &mut Workspace, kind: &Kind, event: &Event<'_>, context: Context<'_>) {
-        let Workspace { out, cache, timestamps, formats } = space;
+    pub fn write_body(
+        &self,
+        space: &mut Workspace,
+        cache: &mut Cache,
+        kind: &Kind,
+        event: &Event<'_>,
+        context: Context<'_>,
+    ) {
+        let Workspace { out, timestamps, formats } = space;
         let (input, start) =
             (Input { data: event.data(), time: event.time(), detail: context.detail, kernel: &self.kernel }, out.len());
         match &kind.body {

@@ -1,5 +1,6 @@
 //! The columns of a line: task, CPU, flags, time, name and body.
 
+use super::cache::Cache;
 use super::kind::{Body, Context, UNKNOWN, Workspace};
 use super::out::Out;
 use super::report::{Lane, ReportSettings};
@@ -24,7 +25,15 @@ pub(super) struct Lines<'a> {
 
 impl Lines<'_> {
     /// Adds the lines of a plan from `first` on, until the text has `enough` bytes. Gives the first line that is left.
-    pub fn write(&self, space: &mut Workspace, batch: &Batch, plan: &Plan<'_>, first: usize, enough: usize) -> usize {
+    pub fn write(
+        &self,
+        space: &mut Workspace,
+        cache: &mut Cache,
+        batch: &Batch,
+        plan: &Plan<'_>,
+        first: usize,
+        enough: usize,
+    ) -> usize {
         let time_of = |line: &Line<'_>| batch.get(line.index as usize).map(|event| event.time());
         let mut previous_time = plan.lines[..first].last().map_or(plan.previous_time, time_of);
         for (at, line) in plan.lines.iter().enumerate().skip(first) {
@@ -40,7 +49,7 @@ impl Lines<'_> {
             if let Some(lost) = event.lost() {
                 lost_events(&mut space.out, event.cpu(), lost);
             }
-            self.task_and_time(space, lane, line, &event);
+            self.task_and_time(space, cache, lane, line, &event);
             if self.settings.time_differences {
                 time_difference(
                     &mut space.out,
@@ -53,7 +62,7 @@ impl Lines<'_> {
             let detail = line.detail as usize;
             let is_leaf = detail > 0 && matches!(line.kind.body, Body::GraphEntry(_));
             let exit = if is_leaf { batch.get(detail).map(|exit| exit.data()) } else { None };
-            kinds.write_body(space, line.kind, &event, Context { detail: line.detail, exit });
+            kinds.write_body(space, cache, line.kind, &event, Context { detail: line.detail, exit });
             if line.kind.scheduling.is_some()
                 && let Ok(at) = plan.latencies.binary_search_by_key(&line.index, |latency| latency.0)
             {
@@ -66,8 +75,15 @@ impl Lines<'_> {
     }
 
     #[inline(always)]
-    fn task_and_time(&self, space: &mut Workspace, lane: &Lane<'_>, line: &Line<'_>, event: &Event<'_>) {
-        let Workspace { out, cache, timestamps, .. } = space;
+    fn task_and_time(
+        &self,
+        space: &mut Workspace,
+        cache: &mut Cache,
+        lane: &Lane<'_>,
+        line: &Line<'_>,
+        event: &Event<'_>,
+    ) {
+        let Workspace { out, timestamps, .. } = space;
         let (source, data) = (lane.source, event.data());
         let header = data.first_chunk::<8>().map_or(0, |header| u64::from_le_bytes(*header));
         if matches!(line.kind.body, Body::Unknown) {
@@ -155,7 +171,7 @@ fn time_difference(out: &mut Out, previous: Option<u64>, time: u64, times: Times
     let in_unit = |time: u64| if times == Times::Microseconds { time.wrapping_add(500) / 1000 } else { time };
     out.byte(b' ');
     let start = out.len();
-    if let Some(previous) = previous {
+    if let Some(previous) = previous.filter(|&previous| in_unit(previous) != 0) {
         out.push(b"(+");
         out.signed(in_unit(time).wrapping_sub(in_unit(previous)) as i64);
         out.byte(b')');

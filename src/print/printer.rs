@@ -1,6 +1,7 @@
 //! The text of single events, for viewers and scripts.
 
 use super::Style;
+use super::cache::Cache;
 use super::kind::{Context, Kinds, Workspace};
 use crate::read::{Event, Trace};
 use crate::schema::EventFormat;
@@ -24,7 +25,8 @@ impl Printer {
     /// not joined with its exit.
     pub fn text(&mut self, event: &Event<'_>) -> &[u8] {
         self.space.out.clear();
-        self.kinds.write_body(&mut self.space, self.kinds.get(event.type_id()), event, Context::default());
+        let kind = self.kinds.get(event.type_id());
+        Cache::with(|cache| self.kinds.write_body(&mut self.space, cache, kind, event, Context::default()));
         if self.space.out.is_overfull() { b"[TEXT TOO LONG]" } else { self.space.out.text() }
     }
 

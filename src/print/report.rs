@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::ops::RangeInclusive;
 
+use super::cache::Cache;
 use super::kind::{Kinds, Workspace};
 use super::line::Lines;
 use super::out::{Out, Snippet};
@@ -14,7 +15,7 @@ use crate::read::{Events, Stream, Trace};
 use crate::{Error, ErrorKind, Result, limits};
 
 /// Events in a batch. Their text should fit in a core's cache.
-const BATCH: usize = 2048;
+const BATCH: usize = 4096;
 /// The same for a profile, where an event has a line for each frame.
 const SAMPLE_BATCH: usize = 128;
 /// The text after which a batch is written out before more of it is made.
@@ -135,7 +136,7 @@ impl Report {
         let (mut sequencer, lines) = (Sequencer::new(settings, &sources, &lanes), Lines { settings, lanes: &lanes });
         let make_text = |batch: &_, job: &mut Job<'_>| {
             job.space.out.clear();
-            job.next = lines.write(&mut job.space, batch, &job.plan, job.next, ENOUGH_TEXT);
+            job.next = Cache::with(|cache| lines.write(&mut job.space, cache, batch, &job.plan, job.next, ENOUGH_TEXT));
             if job.space.out.is_overfull() {
                 let message =
                     format!("an event's text is past the limit of {} bytes", limits::EVENT_TEXT_BYTES - ENOUGH_TEXT);

@@ -8,10 +8,8 @@ pub fn counts_nanoseconds(trace: &Trace) -> bool {
     let known = |clock: &str| {
         matches!(clock, "local" | "global" | "uptime" | "perf" | "tai" | "tsc2nsec") || clock.starts_with("mono")
     };
-    let settings = trace.clock_settings();
-    let scaled =
-        settings.ticks_per_second.is_some() || trace.options_with(&[crate::format::id::TSC2NSEC]).next().is_some();
-    !settings.raw && (scaled || trace.clock_name().is_none_or(|clock| known(&clock)))
+    let scaled = trace.options_with(&[crate::format::id::TSC2NSEC]).next().is_some();
+    !trace.clock_settings().raw && (scaled || trace.clock_name().is_none_or(|clock| known(&clock)))
 }
 
 /// A time of a trace as `report` shows it, with the blanks that align it.

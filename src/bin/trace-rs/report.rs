@@ -72,12 +72,9 @@ fn open(file: &File, flags: &Flags) -> Result<Trace> {
     Ok(input::open(&file.path)?.with_clock(settings))
 }
 
-/// Moves all times so that the earliest page of the top buffers starts at 0.
+/// Moves all times so that the first event is at 0.
 fn align(traces: &mut [Trace]) {
-    let top = Events::new(traces, |stream| stream.buffer == 0).first_page_time();
-    let all = Events::new(traces, |_| true).next_readable().map(|event| event.time());
-    // An instance's events may come earlier still, and a time cannot be negative.
-    let start = top.into_iter().chain(all).min().unwrap_or(0);
+    let start = Events::new(traces, |_| true).next_readable().map_or(0, |event| event.time());
     for trace in traces {
         let settings = trace.clock_settings();
         *trace = trace.with_clock(ClockSettings { offset: settings.offset.wrapping_sub_unsigned(start), ..settings });

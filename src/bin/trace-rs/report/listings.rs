@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use trace_rs::format::{Endian, TraceOption, id};
 use trace_rs::print::{self, EventPattern, Printer, Style};
-use trace_rs::schema::Kallsyms;
+use trace_rs::schema::{Kallsyms, Printk};
 use trace_rs::{Events, Result, Trace};
 
 use super::arguments::Flags;
@@ -44,12 +44,7 @@ pub fn chosen(flags: &Flags, traces: &[Trace], style: &Style) -> Result<Option<V
         let other = style.kallsyms.clone().map(Kallsyms::parse).transpose()?;
         functions(out, other.as_ref().unwrap_or_else(|| first.kallsyms()))?;
     } else if flags.printk {
-        let mut strings: Vec<_> = first.printk().iter().collect();
-        strings.sort_unstable();
-        for (address, string) in strings {
-            write!(out, "{address:016x} ")?;
-            line(out, string);
-        }
+        strings(out, first)?;
     } else if flags.event_names {
         let mut names: Vec<_> = first.formats().names().map(|(_, system, name)| (system, name)).collect();
         names.sort_unstable();
@@ -86,16 +81,29 @@ fn host_page_size() -> usize {
 }
 
 fn formats(out: &mut Vec<u8>, trace: &Trace, pattern: Option<&EventPattern>) -> Result<()> {
-    let mut system = "ftrace";
-    for format in trace
-        .formats()
-        .iter()
-        .filter(|format| pattern.is_none_or(|pattern| pattern.matches(&format.system, &format.name)))
-    {
+    // As in trace-cmd, the tracers' own formats are left to `dump --ftrace-events`.
+    let wanted = |system, name| system != "ftrace" && pattern.is_none_or(|pattern| pattern.matches(system, name));
+    let mut system = "";
+    for format in trace.formats().iter().filter(|format| wanted(&format.system, &format.name)) {
         if std::mem::replace(&mut system, &format.system) != format.system {
             writeln!(out, "\nsystem: {system}")?;
         }
         line(out, &format.text);
+    }
+    Ok(())
+}
+
+/// Lists the printk table line by line, since the kernel repeats addresses in it.
+fn strings(out: &mut Vec<u8>, trace: &Trace) -> Result<()> {
+    let text = trace.view(id::PRINTK, |view| Ok(view.text(id::PRINTK)?.to_vec())).unwrap_or_default();
+    let mut strings = Vec::new();
+    for entry in text.split(|&byte| byte == b'\n') {
+        strings.extend(Printk::parse(entry.to_vec())?.iter().map(|(address, string)| (address, string.to_vec())));
+    }
+    strings.sort_unstable();
+    for (address, string) in strings {
+        write!(out, "{address:016x} ")?;
+        line(out, &string);
     }
     Ok(())
 }
@@ -170,7 +178,7 @@ fn statistics(out: &mut Vec<u8>, trace: &Trace) -> Result<()> {
     }
     let ending: &[u8] = if out.len() == before { b" No stats in this file" } else { b"" };
     line(out, ending);
-    let mut extents = vec![(0, 0); trace.cpus() as usize];
+    let mut extents = vec![(0, 0); if trace.buffers()[0].cpus.is_empty() { 0 } else { trace.cpus() as usize }];
     trace.buffers()[0].cpus.iter().for_each(|extent| extents[extent.cpu as usize] = (extent.offset, extent.size));
     for (cpu, (offset, size)) in extents.into_iter().enumerate() {
         writeln!(out, "CPU{cpu} data recorded at offset={offset:#x}\n    {size} bytes in size")?;
