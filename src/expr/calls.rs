@@ -80,8 +80,13 @@ impl Parser<'_> {
             ("__be16_to_cpup", [pointer]) => self.read_ordered(pointer, 2, true),
             ("__be32_to_cpup", [pointer]) => self.read_ordered(pointer, 4, true),
             ("__be64_to_cpup", [pointer]) => self.read_ordered(pointer, 8, true),
-            // The file does not say how long a jiffy is. trace-cmd takes it for a millisecond, and so do we.
-            ("jiffies_to_msecs", [value]) => Ok(value.clone()),
+            ("jiffies_to_msecs", [value]) => {
+                // Where the file does not tell, a jiffy is taken for a millisecond, as in trace-cmd.
+                let hz = (self.scope.hz)().unwrap_or(1000);
+                let scaled = self.operate("*", self.cast(value.clone(), Type::Int(IntType::U64))?, constant(1000))?;
+                let rounded_up = self.operate("+", scaled, constant(hz - 1))?;
+                self.operate("/", rounded_up, constant(hz))
+            }
             ("is_writable_pte", [value]) => self.operate("&", value.clone(), constant(2)),
             ("__print_ns_to_secs", [value]) => {
                 self.operate("/", self.cast(value.clone(), Type::Int(IntType::U64))?, billion)

@@ -16,6 +16,8 @@ pub(crate) struct Scope<'a> {
     pub long_size: u8,
     /// The address of a kernel symbol.
     pub symbol: &'a dyn Fn(&str) -> Option<u64>,
+    /// The number of jiffies in a second.
+    pub hz: &'a dyn Fn() -> Option<u64>,
 }
 
 /// Compiles the arguments of a `printk`.

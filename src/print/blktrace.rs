@@ -4,9 +4,15 @@ use super::decoders::lookup;
 use super::out::Out;
 use super::program::Input;
 use crate::format::until_nul;
+use crate::read::Trace;
+use crate::schema::EventFormat;
 
-/// The format that trace-cmd makes up for them, with the fields where they really are.
-pub(super) fn format(id: u16) -> String {
+/// The format that trace-cmd makes up for them, unless a real one has their id.
+pub(super) fn format(trace: &Trace) -> Option<EventFormat> {
+    // Their id follows that of the first of these which the kernel has.
+    let before =
+        ["ftrace:power", "ftrace:kmem_free", "ftrace:user_stack"].iter().find_map(|name| trace.formats().find(name))?;
+    let id = before.id.checked_add(1).filter(|&id| trace.formats().get(id).is_none())?;
     let fields = [
         ("unsigned short common_type", 0, 2),
         ("unsigned char common_flags", 2, 1),
@@ -25,7 +31,9 @@ pub(super) fn format(id: u16) -> String {
     let line = |(field, offset, size): (&str, u8, u8)| {
         format!("\tfield:{field};\toffset:{offset};\tsize:{size};\tsigned:0;\n")
     };
-    format!("name: blktrace\nID: {id}\nformat:\n{}\nprint fmt: \"%d\", REC->pid\n", fields.map(line).concat())
+    let text =
+        format!("name: blktrace\nID: {id}\nformat:\n{}\nprint fmt: \"%d\", REC->pid\n", fields.map(line).concat());
+    EventFormat::parse("ftrace", text.as_bytes(), trace.layout()).ok()
 }
 
 /// Adds a record much as the kernel does: `  8,0    Q  WS 2048 + 8`.

@@ -74,7 +74,9 @@ impl<'a> Arguments<'a> {
             b'p' => pointer::by_value(out, self.kernel, &piece.extension, self.integer(self.kernel.long_size)),
             _ => {
                 let ty = spec.argument_type();
-                spec.integer(out, ty.wrap(self.integer(ty.size)));
+                let value = self.integer(ty.size);
+                // A 32-bit kernel does not restore the sign of a packed long, and neither does trace-cmd.
+                spec.integer(out, if spec.long { value } else { ty.wrap(value) });
             }
         }
     }

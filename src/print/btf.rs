@@ -149,13 +149,7 @@ pub(super) fn arguments(out: &mut Out, kernel: &Kernel, function: &[u8], saved: 
             POINTER => out.address(value),
             INT if ty.word(3) >> 24 & 1 != 0 => out.signed(narrowed(true) as i64),
             INT => out.address(narrowed(false)),
-            ENUM => {
-                let value = narrowed(ty.word(1) >> 31 != 0);
-                out.signed(value as i64);
-                if let Some(member) = (0..ty.count()).find(|member| ty.word(4 + 2 * member) == value as u32) {
-                    [b" [", ty.string(3 + 2 * member), b"]"].iter().for_each(|part| out.push(part));
-                }
-            }
+            ENUM => out.signed(narrowed(ty.word(1) >> 31 != 0) as i64),
             kind => {
                 ["(", KINDS.get(kind as usize).unwrap_or(&KINDS[0]), ")["]
                     .iter()

@@ -72,9 +72,9 @@ impl Filter {
     pub fn include_tasks(&mut self, pids: impl IntoIterator<Item = i32>) {
         self.tasks.extend(pids);
         self.includes = true;
-        for event in self.kernel.trace.clone().formats().iter() {
-            let fields = ["common_pid", "pid", "next_pid"].map(|name| self.kernel.load(event, name));
-            self.rules_of(event.id).tasks = fields.into_iter().flatten().collect();
+        for id in self.kernel.format_names().map(|(id, ..)| id).collect::<Vec<_>>() {
+            let fields = ["common_pid", "pid", "next_pid"].map(|name| self.kernel.load(self.kernel.format(id)?, name));
+            self.rules_of(id).tasks = fields.into_iter().flatten().collect();
         }
     }
 
@@ -130,11 +130,12 @@ impl Filter {
     fn compile(&mut self, rule: &str) -> Result<Vec<(u16, Num)>> {
         let fail = |reason: String| Error::invalid(format!("filter {rule:?}: {reason}"));
         let (names, condition) = rule.split_once(':').unwrap_or((rule, ""));
-        let formats = self.kernel.trace.formats();
         let mut ids = Vec::new();
         for name in names.split(',') {
             let (pattern, before) = (EventPattern::new(name).map_err(|error| fail(error.to_string()))?, ids.len());
-            ids.extend(formats.names().filter(|known| pattern.matches(known.1, known.2)).map(|known| known.0));
+            ids.extend(
+                self.kernel.format_names().filter(|known| pattern.matches(known.1, known.2)).map(|known| known.0),
+            );
             if ids.len() == before {
                 return Err(fail(format!(
                     "the trace has no event or system {:?}; `report -E` lists them",
@@ -146,7 +147,7 @@ impl Filter {
             return Ok(ids.into_iter().map(|id| (id, Num::ONE)).collect());
         }
         let (mut conditions, mut error, mut unknown, mut fits) = (Vec::new(), None, None::<Vec<String>>, false);
-        for event in ids.into_iter().filter_map(|id| formats.get(id)) {
+        for event in ids.into_iter().filter_map(|id| self.kernel.format(id)) {
             match self.kernel.with_scope(&event.fields, |scope| expr::condition(condition.as_bytes(), scope)) {
                 Ok((condition, absent)) => {
                     fits |= absent.is_empty();

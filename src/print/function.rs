@@ -62,11 +62,13 @@ impl Function {
         };
         out.blanks(3 * level as usize);
         show(out, self.function.get(data));
-        if let Some(start) = self.arguments
+        // A call that was traced without its arguments has the same format, and at most padding here.
+        if let Some(saved) = self.arguments.and_then(|start| data.get(start..))
+            && saved.len() >= 3 * usize::from(kernel.long_size)
             && let Some((name, _)) = kernel.symbol(self.function.get(data))
         {
             out.byte(b'(');
-            btf::arguments(out, kernel, name, data.get(start..).unwrap_or_default());
+            btf::arguments(out, kernel, name, saved);
             out.byte(b')');
         }
         if self.show_parent {

@@ -22,6 +22,7 @@ pub(super) struct Kernel {
     guests: HashMap<i32, Trace>,
     /// For events from an earlier boot: where the kernel and each module were, and how far they have moved.
     moves: OnceLock<Vec<(u64, u64)>>,
+    blktrace: Option<EventFormat>,
     btf: OnceLock<Option<Btf>>,
     profile: OnceLock<Profile>,
     symbols: OnceLock<Symbols>,
@@ -36,6 +37,7 @@ impl Kernel {
             kallsyms: None,
             guests: HashMap::default(),
             moves: OnceLock::new(),
+            blktrace: super::blktrace::format(trace),
             btf: OnceLock::new(),
             profile: OnceLock::new(),
             symbols: OnceLock::new(),
@@ -51,6 +53,19 @@ impl Kernel {
                 self.guests.extend(guest.cpus.iter().map(|&(_, pid)| (pid as i32, trace.clone())));
             }
         }
+    }
+
+    /// The format with an id: one of the trace's, or that of the blk tracer.
+    pub fn format(&self, id: u16) -> Option<&EventFormat> {
+        self.trace.formats().get(id).or(self.blktrace.as_ref().filter(|format| format.id == id))
+    }
+
+    /// The id, system and name of each such format.
+    pub fn format_names(&self) -> impl Iterator<Item = (u16, &str, &str)> {
+        self.trace
+            .formats()
+            .names()
+            .chain(self.blktrace.iter().map(|format| (format.id, &*format.system, &*format.name)))
     }
 
     /// The kernel's `unsigned long`.
@@ -83,7 +98,20 @@ impl Kernel {
             let find = || Some(self.kallsyms().find(name.as_bytes())?.address);
             if known.len() < 4 { *known.entry(name.into()).or_insert_with(find) } else { *known.get(name)? }
         };
-        compile(Scope { fields, big_endian: self.big_endian, long_size: self.long_size, symbol: &symbol })
+        compile(Scope {
+            fields,
+            big_endian: self.big_endian,
+            long_size: self.long_size,
+            symbol: &symbol,
+            hz: &|| self.hz(),
+        })
+    }
+
+    /// The kernel's `HZ`. No file states it, but the format of a writeback event divides by it.
+    fn hz(&self) -> Option<u64> {
+        let format = self.trace.formats().find("writeback:writeback_single_inode")?;
+        let (_, rest) = str::from_utf8(&format.print_fmt).ok()?.split_once("REC->dirtied_when) / ")?;
+        rest.split(',').next()?.parse().ok().filter(|hz| (1..=10_000).contains(hz))
     }
 
     fn kallsyms(&self) -> &Kallsyms {

@@ -105,17 +105,7 @@ impl Kinds {
 
     #[cold]
     fn build(&self, id: u16) -> Kind {
-        let formats = self.kernel.trace.formats();
-        if let Some(event) = formats.get(id) {
-            return self.kind_of(event);
-        }
-        // The blk tracer has no format. Its id follows that of the first of these which the kernel has.
-        let before =
-            ["ftrace:power", "ftrace:kmem_free", "ftrace:user_stack"].iter().find_map(|name| formats.find(name));
-        match EventFormat::parse("ftrace", blktrace::format(id).as_bytes(), self.kernel.trace.layout()) {
-            Ok(event) if before.is_some_and(|before| before.id.checked_add(1) == Some(id)) => self.kind_of(&event),
-            _ => Kind::new("(NULL)", Body::Unknown),
-        }
+        self.kernel.format(id).map_or_else(|| Kind::new("(NULL)", Body::Unknown), |event| self.kind_of(event))
     }
 
     fn kind_of(&self, event: &EventFormat) -> Kind {
@@ -186,6 +176,8 @@ impl Kinds {
         let values: &[Value] = arguments.as_deref().unwrap_or_default();
         let mut builder = Builder::new(kernel);
         if raw {
+            // The format of `bprint` is only a placeholder.
+            let values = if event.name == "bprint" { &[] } else { values };
             builder.fields(event, &compile::bind(values, kernel.long_size).unwrap_or_default());
             return builder.finish();
         }

@@ -51,6 +51,6 @@ mod wakeups;
 
 pub use filter::Filter;
 pub use printer::Printer;
-pub use report::{Report, ReportSettings, escape_controls};
+pub use report::{Report, ReportSettings};
 pub use style::{EventPattern, ReturnValues, Style};
 pub use time::{counts_nanoseconds, time_text};

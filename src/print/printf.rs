@@ -26,6 +26,8 @@ pub(super) struct Spec {
     pub precision: Count,
     /// The size of the argument in bytes.
     pub size: u8,
+    /// Whether that is the size of a `long`, whatever it is.
+    pub long: bool,
     pub letter: u8,
 }
 
@@ -89,6 +91,7 @@ fn conversion(rest: &mut &[u8], long_size: u8) -> Compiled<Spec> {
         let precision = count(rest)?;
         spec.precision = if precision == Count::Absent { Count::Given(0) } else { precision };
     }
+    spec.long = matches!(*rest, [b'l' | b'z' | b'Z' | b't', next, ..] if *next != b'l');
     (spec.size, *rest) = match *rest {
         [b'h', b'h', after @ ..] => (1, after),
         [b'h', after @ ..] => (2, after),

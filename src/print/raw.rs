@@ -53,6 +53,13 @@ impl Builder<'_> {
             self.literal(format!(" {}=", field.name).as_bytes());
             let Some(ty) = IntType::of_size(field.size, field.signed).filter(|_| field.kind == FieldKind::Scalar)
             else {
+                // A marker's text is shown whatever is in it.
+                if field.kind == FieldKind::Tail && field.is_text() && event.name != "raw_data" {
+                    let field = field.clone();
+                    texts.next();
+                    self.routine(move |out, input, _| out.c_string(field.bytes(input.data)));
+                    continue;
+                }
                 self.array_field(field, texts.next_if(|text| std::ptr::eq(text.0, field)).map(|text| text.1));
                 continue;
             };

@@ -45,8 +45,6 @@ pub struct ReportSettings {
     pub from: Option<u64>,
     /// Only the events at or before this time.
     pub to: Option<u64>,
-    /// Passes the text through [`escape_controls`], for a terminal.
-    pub escape_controls: bool,
 }
 
 /// One trace of a report.
@@ -98,11 +96,7 @@ impl Report {
     pub fn write(self, out: &mut (dyn Write + Send), mut warn: impl FnMut(&str) + Send) -> Result<()> {
         let settings = &self.settings;
         let traces: Vec<Trace> = self.inputs.iter().map(|filter| filter.trace().clone()).collect();
-        let mut escaped = Vec::new();
-        let mut emit = |text: &[u8]| -> Result<()> {
-            let text = if settings.escape_controls { escape_controls(text, &mut escaped) } else { text };
-            out.write_all(text).map_err(|error| Error::io("cannot write the report", error))
-        };
+        let mut emit = |text: &[u8]| out.write_all(text).map_err(|error| Error::io("cannot write the report", error));
         if let Some(trace) = traces.iter().find(|trace| trace.is_latency()) {
             if traces.len() > 1 {
                 return Err(Error::invalid(format!(
@@ -259,28 +253,4 @@ impl<'a> Labels<'a> {
         }
         text
     }
-}
-
-/// Makes text safe for a terminal. Control characters other than newline and tab, and bytes that are not UTF-8, become
-/// `\xNN`. The result is built in `buffer` unless there is nothing to change.
-pub fn escape_controls<'a>(text: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
-    if text.iter().all(|byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t')) {
-        return text;
-    }
-    buffer.clear();
-    let escape =
-        |buffer: &mut Vec<u8>, bytes: &[u8]| bytes.iter().for_each(|byte| drop(write!(buffer, "\\x{byte:02x}")));
-    for chunk in text.utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            let mut bytes = [0; 4];
-            let bytes = letter.encode_utf8(&mut bytes).as_bytes();
-            if letter.is_control() && !matches!(letter, '\n' | '\t') {
-                escape(buffer, bytes)
-            } else {
-                buffer.extend(bytes)
-            }
-        }
-        escape(buffer, chunk.invalid());
-    }
-    buffer
 }

@@ -126,7 +126,7 @@ impl Events {
         let mut tables = foldhash::HashMap::default();
         let narrowed = self.lanes.iter().map(|lane| {
             let origin = &*lane.block.origin;
-            let table = || (0..origin.trace.formats().id_limit()).map(|id| keep(origin, id as u16)).collect();
+            let table = || (0..=origin.trace.formats().id_limit()).map(|id| keep(origin, id as u16)).collect();
             let wanted: &Arc<[bool]> = tables.entry(origin.stream.trace).or_insert_with(table);
             Origin { wanted: Some(wanted.clone()), keeps_neighbours, ..origin.clone() }
         });

@@ -4,6 +4,7 @@ mod dump;
 mod export;
 mod export_viewers;
 mod made;
+mod report;
 mod rewrite;
 mod round_trip;
 mod support;

@@ -13,63 +13,90 @@ use trace_rs::read::ClockSettings;
 use trace_rs::{Error, ErrorKind, Events, Result, Trace};
 
 use crate::input;
+use crate::terminal::escape_controls;
+
+/// trace-cmd's exit status when `--check-events` finds a format that does not compile.
+const BAD_FORMATS: u8 = 22;
 
 pub fn run(Args { flags, files }: Args) -> Result<ExitCode> {
     if let Some(flag) = flags.unsupported() {
         return Err(Error::new(ErrorKind::Unsupported, format!("report does not have trace-cmd's {flag}")));
     }
+    let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
+    let mut formats_compile = true;
+    let status = input::with_traces(&paths, |traces| {
+        if flags.check_events {
+            formats_compile = listings::check_events(traces);
+            return Ok(());
+        }
+        let mut traces: Vec<_> =
+            traces.iter().zip(&files).map(|(trace, file)| trace.with_clock(clock(file, &flags))).collect();
+        if flags.align_ts {
+            align(&mut traces);
+        }
+        report(&flags, &files, &traces)
+    })?;
+    Ok(if formats_compile { status } else { BAD_FORMATS.into() })
+}
+
+fn report(flags: &Flags, files: &[File], traces: &[Trace]) -> Result<()> {
+    let (style, mut out) = (style(flags)?, Stdout::new()?);
     let warn = |message: &str| {
         if !flags.quiet {
             input::warn(message);
         }
     };
-    let mut traces = files.iter().map(|file| open(file, &flags)).collect::<Result<Vec<_>>>()?;
-    if flags.align_ts {
-        align(&mut traces);
-    }
-    let style = style(&flags)?;
-    if flags.check_events {
-        return Ok(listings::check_events(&traces).unwrap_or_else(|| input::finish(&traces)));
-    }
-    if let Some(text) = listings::chosen(&flags, &traces, &style)? {
-        let mut escaped = Vec::new();
-        let text = if io::stdout().is_terminal() { print::escape_controls(&text, &mut escaped) } else { &text };
-        io::stdout().write_all(text)?;
-        return Ok(input::finish(&traces));
+    if let Some(text) = listings::chosen(flags, traces, &style)? {
+        return Ok(out.write_all(&text)?);
     }
     let filters =
-        files.iter().zip(&traces).map(|(file, trace)| filter(file, trace, &flags, &warn)).collect::<Result<_>>();
-    // A filter may fail because the formats are damaged, which is then the thing to know.
-    let filters = filters.inspect_err(|_| traces.iter().for_each(|trace| _ = input::report_damage(trace)))?;
+        files.iter().zip(traces).map(|(file, trace)| filter(file, trace, flags, &warn)).collect::<Result<_>>()?;
     if flags.filter_test {
         for (rule, excludes) in files.iter().flat_map(|file| &file.filters) {
-            writeln!(io::stdout(), " {}'{rule}'", if *excludes { "not " } else { "" })?;
+            writeln!(out, " {}'{rule}'", if *excludes { "not " } else { "" })?;
         }
-        return Ok(input::finish(&traces));
+        return Ok(());
     }
-    Report::new(filters, settings(&flags, style, &traces)?).write(&mut stdout()?, warn)?;
-    Ok(input::finish(&traces))
+    Report::new(filters, settings(flags, style, traces)?).write(&mut out, warn)
 }
 
-/// Standard output without the standard library's line buffer, which would split each write in two.
-#[cfg(unix)]
-fn stdout() -> io::Result<std::fs::File> {
-    Ok(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into())
+/// Standard output for large writes from any thread. On a terminal it escapes control characters.
+struct Stdout {
+    out: Box<dyn Write + Send>,
+    terminal: bool,
 }
 
-#[cfg(not(unix))]
-fn stdout() -> io::Result<io::Stdout> {
-    Ok(io::stdout())
+impl Stdout {
+    fn new() -> io::Result<Self> {
+        // The standard library's line buffer would search every write for its last newline.
+        #[cfg(unix)]
+        let out = std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?);
+        #[cfg(not(unix))]
+        let out = io::stdout();
+        Ok(Self { out: Box::new(out), terminal: io::stdout().is_terminal() })
+    }
 }
 
-fn open(file: &File, flags: &Flags) -> Result<Trace> {
-    let settings = ClockSettings {
+impl Write for Stdout {
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        if !self.terminal {
+            return self.out.write(text);
+        }
+        self.out.write_all(escape_controls(&String::from_utf8_lossy(text)).as_bytes()).map(|()| text.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+fn clock(file: &File, flags: &Flags) -> ClockSettings {
+    ClockSettings {
         raw: flags.raw_ts,
         no_date: flags.nodate,
         offset: file.offset,
         ticks_per_second: file.ticks_per_second.map(|ticks| ticks as f64),
-    };
-    Ok(input::open(&file.path)?.with_clock(settings))
+    }
 }
 
 /// Moves all times so that the first event is at 0.
@@ -150,6 +177,5 @@ fn settings(flags: &Flags, style: Style, traces: &[Trace]) -> Result<ReportSetti
     settings.hide_interrupts = flags.no_irqs;
     settings.hide_soft_interrupts = flags.no_softirqs;
     settings.cpus = (!flags.cpu.is_empty()).then(|| flags.cpu.concat());
-    settings.escape_controls = io::stdout().is_terminal();
     Ok(settings)
 }

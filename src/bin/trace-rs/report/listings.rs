@@ -1,7 +1,6 @@
 //! What `report` prints in place of events: the file's tables, and facts about it.
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use trace_rs::format::{Endian, TraceOption, id};
 use trace_rs::print::{self, EventPattern, Printer, Style};
@@ -11,9 +10,8 @@ use trace_rs::{Events, Result, Trace};
 use super::arguments::Flags;
 use crate::input;
 
-/// Lists the formats that do not compile. If there are any, gives trace-cmd's exit status for that.
-pub fn check_events(traces: &[Trace]) -> Option<ExitCode> {
-    const EINVAL: u8 = 22;
+/// Lists the formats that do not compile, and tells whether they all do.
+pub fn check_events(traces: &[Trace]) -> bool {
     let mut failed = false;
     for trace in traces {
         let printer = Printer::new(trace, Style::default());
@@ -22,10 +20,7 @@ pub fn check_events(traces: &[Trace]) -> Option<ExitCode> {
             failed = true;
         }
     }
-    failed.then(|| {
-        input::finish(traces);
-        EINVAL.into()
-    })
+    !failed
 }
 
 /// The text of the listing that the flags ask for, if they ask for one.
