@@ -42,8 +42,6 @@ pub const EXPRESSION_DEPTH: usize = 256;
 pub const EXPRESSION_STEPS: usize = 8192;
 /// A width or precision in a print format.
 pub const PRINTF_WIDTH: usize = 4096;
-/// Bytes in the text of one event.
-pub const EVENT_TEXT_BYTES: usize = 16 << 20;
 /// Functions inlined into one another at one address; outer ones are kept.
 pub const INLINE_DEPTH: usize = 256;
 /// Bytes in one section of a binary, after decompression. A larger one is not used.
