@@ -27,6 +27,7 @@ mod btf;
 mod cache;
 mod compile;
 mod decoders;
+mod escape;
 mod filter;
 mod function;
 mod graph;
@@ -49,6 +50,7 @@ mod style;
 mod time;
 mod wakeups;
 
+pub use escape::escape_controls;
 pub use filter::Filter;
 pub use printer::Printer;
 pub use report::{Report, ReportSettings};

@@ -44,7 +44,10 @@ pub(super) struct Plan<'a> {
 
 /// The names that scheduler events gave to tasks that the trace has no name for.
 #[derive(Default)]
-pub(super) struct LearnedNames(RwLock<HashMap<i32, (Topic, Box<[u8]>)>>);
+pub(super) struct LearnedNames(RwLock<HashMap<i32, Learned>>);
+
+/// A name, and the first set of names that has it.
+type Learned = (Topic, Box<[u8]>);
 
 impl LearnedNames {
     /// Hands `read` the name that a task had for the lines of `now`.

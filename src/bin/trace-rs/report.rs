@@ -13,7 +13,6 @@ use trace_rs::read::ClockSettings;
 use trace_rs::{Error, ErrorKind, Events, Result, Trace};
 
 use crate::input;
-use crate::terminal::escape_controls;
 
 /// trace-cmd's exit status when `--check-events` finds a format that does not compile.
 const BAD_FORMATS: u8 = 22;
@@ -82,7 +81,7 @@ impl Write for Stdout {
         if !self.terminal {
             return self.out.write(text);
         }
-        self.out.write_all(escape_controls(&String::from_utf8_lossy(text)).as_bytes()).map(|()| text.len())
+        self.out.write_all(print::escape_controls(text, &mut Vec::new())).map(|()| text.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

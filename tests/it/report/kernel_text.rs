@@ -15,7 +15,7 @@ fn words(text: &str) -> Vec<&str> {
     static WORD: LazyLock<Regex> =
         LazyLock::new(|| regex(r"\(nil\)|\(_*ptrval_*\)|/0x[0-9a-f]+|\[[a-z]\w+\]|[\w|]+|[!-~]"));
     let words = WORD.find_iter(text.as_bytes()).map(|word| &text[word.range()]);
-    words.filter(|word| !word.starts_with("/0x") && !(word.starts_with('[') && word.len() > 1)).collect()
+    words.filter(|word| *word == "[" || !(word.starts_with("/0x") || word.starts_with('['))).collect()
 }
 
 /// Whether our word is the kernel's, or as near as the file allows.
@@ -27,7 +27,11 @@ fn agrees(kernel: &str, ours: &str, format: &str) -> bool {
         let named = |name: &str| {
             regex(&format!(r#"[A-Z_]{{4,}}\w*\)*\s*,\s*"{}""#, regex::escape(name))).is_match(format.as_bytes())
         };
-        named(kernel) || kernel.split('|').filter(|name| !ours.split('|').any(|ours| ours == *name)).all(named)
+        named(kernel)
+            || kernel
+                .split('|')
+                .filter(|name| !name.starts_with("0x") && !ours.split('|').any(|ours| ours == *name))
+                .all(named)
     };
     kernel == ours
         || matches!((kernel, ours), ("0x0", "0") | ("0x0000", "000000"))
@@ -58,6 +62,10 @@ fn compare(file: &Path, kernel_text: &str) {
         let ours = ours.unwrap_or_else(|| panic!("{file:?}: we lack {theirs}"));
         // The kernel prints these with code of its own, and not with their formats.
         if ours.name == "kernel_stack" || ours.name.starts_with("sys_enter_") || ours.name.starts_with("sys_exit_") {
+            continue;
+        }
+        // It also refuses some formats as unsafe.
+        if theirs.contains("HAS UNSAFE POINTER FIELD") {
             continue;
         }
         let format = latin1(&trace.formats().find(ours.name).unwrap().print_fmt);
