@@ -53,7 +53,6 @@ pub(crate) mod flag {
     pub const EXCLUDE_KERNEL: u32 = 5;
     pub const FREQ: u32 = 10;
     pub const SAMPLE_ID_ALL: u32 = 18;
-    pub const EXCLUDE_CALLCHAIN_USER: u32 = 22;
     pub const USE_CLOCKID: u32 = 25;
 }
 
@@ -182,13 +181,12 @@ mod tests {
     #[test]
     fn flags_and_fields_are_where_the_kernel_headers_put_them() {
         type Setter = fn(&mut k::perf_event_attr, u64);
-        let setters: [(u32, Setter); 7] = [
+        let setters: [(u32, Setter); 6] = [
             (flag::INHERIT, k::perf_event_attr::set_inherit),
             (flag::EXCLUDE_USER, k::perf_event_attr::set_exclude_user),
             (flag::EXCLUDE_KERNEL, k::perf_event_attr::set_exclude_kernel),
             (flag::FREQ, k::perf_event_attr::set_freq),
             (flag::SAMPLE_ID_ALL, k::perf_event_attr::set_sample_id_all),
-            (flag::EXCLUDE_CALLCHAIN_USER, k::perf_event_attr::set_exclude_callchain_user),
             (flag::USE_CLOCKID, k::perf_event_attr::set_use_clockid),
         ];
         for (position, set) in setters {

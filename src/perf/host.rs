@@ -14,8 +14,8 @@ pub(crate) enum Contents {
     Elf(Arc<Elf>, Place),
     /// Symbols that came with the recording, and what to add to a file offset to get their kind of address.
     Table(Arc<SymbolList>, u64),
-    /// Nowhere, for this reason.
-    Missing(&'static str),
+    /// Nowhere, for this reason. The build id is the one that was wanted.
+    Missing(&'static str, Vec<u8>),
 }
 
 /// Symbols sorted by address.

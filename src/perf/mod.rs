@@ -5,6 +5,8 @@
 
 pub(crate) mod attr;
 pub(crate) mod bytes;
+mod data;
+mod ftrace;
 pub(crate) mod host;
 mod jit;
 pub(crate) mod kernel;
@@ -15,6 +17,7 @@ mod namer;
 pub(crate) mod names;
 mod outbox;
 pub(crate) mod pipeline;
+mod provenance;
 pub(crate) mod record;
 mod schedule;
 mod space;
@@ -22,5 +25,7 @@ mod stacks;
 mod tasks;
 pub(crate) mod unwind;
 
+pub use data::{Imported, Input, import, open};
+pub use ftrace::{Symbolized, symbolize};
 pub use namer::MissingBinary;
 pub use schedule::{BLOCKED, IN_KERNEL};

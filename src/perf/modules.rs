@@ -59,6 +59,8 @@ pub(super) struct Modules {
     pub rules: Rules,
     /// Whether any event has stacks to unwind.
     pub unwinding: bool,
+    /// The time of the first sample. A mapping that has no time of its own was there by then.
+    pub first_time: u64,
     known: HashMap<Key, Rc<Module>>,
     unknown: Rc<Module>,
     next_sweep: usize,
@@ -75,7 +77,7 @@ impl Modules {
     pub(super) fn new(host: Box<dyn Host>) -> Self {
         let unknown = Rc::new(Module { path: UNKNOWN.into(), key: Key::default(), state: RefCell::default() });
         let (rules, known, context) = Default::default();
-        Self { host, rules, unwinding: false, known, unknown, next_sweep: IDLE_FILES, context }
+        Self { host, rules, unwinding: false, first_time: 0, known, unknown, next_sweep: IDLE_FILES, context }
     }
 
     /// The module of a new mapping, or `None` if it holds generated code.
@@ -163,10 +165,11 @@ impl Modules {
                 path: &key.path,
                 ..Mmap::default()
             };
-            state.contents = Some(self.host.open(&map, state.mapped.0));
+            state.contents = Some(self.host.open(&map, state.mapped.0.max(self.first_time)));
         }
         let build_id = match &state.contents {
             Some(Contents::Elf(elf, _)) => elf.build_id.clone(),
+            Some(Contents::Missing(_, id)) => id.clone(),
             _ => key.build_id.clone(),
         };
         let new =

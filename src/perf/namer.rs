@@ -195,7 +195,7 @@ impl Namer {
     fn add_module(&mut self, NewModule { path, build_id, kind, contents }: NewModule) {
         let id = self.writer.module(&path, &build_id, kind);
         let unmapped = path == UNKNOWN;
-        if let Some(Contents::Missing(reason)) = contents {
+        if let Some(Contents::Missing(reason, _)) = contents {
             self.missing.push(MissingBinary { path, build_id: crate::symbolize::search::hex(&build_id), reason });
         }
         self.modules.push(Module { id, contents, binary: None, unmapped });

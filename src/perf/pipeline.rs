@@ -13,7 +13,7 @@ use super::schedule::Schedule;
 use super::stacks::Stacks;
 use super::tasks::Tasks;
 use super::unwind::Arch;
-use crate::Result;
+use crate::{Result, limits};
 use crate::profile::{self, EventId, EventInfo, EventKind, ProfileWriter};
 use crate::symbolize::Search;
 
@@ -34,8 +34,10 @@ pub(crate) struct Pipeline {
     events: u32,
     /// Processes that were sampled while their mappings were not known.
     pub(super) strangers: Vec<(u32, u32)>,
-    /// The time of the latest record. One that comes too late to be in order is moved up to it.
+    is_live: bool,
+    /// The time of the latest record, and of each CPU's.
     pub time: u64,
+    cpu_times: Vec<u64>,
     pub samples: u64,
     pub lost: u64,
     pub throttled: u64,
@@ -59,15 +61,18 @@ impl Pipeline {
             stacks,
             events: 0,
             strangers: Vec::new(),
+            is_live: live,
             time: 0,
+            cpu_times: Vec::new(),
             samples: 0,
             lost: 0,
             throttled: 0,
         })
     }
 
-    pub(crate) fn set_arch(&mut self, arch: Option<Arch>) {
-        self.stacks.arch = arch;
+    /// Says what the processor is, and whether any samples have stacks to unwind.
+    pub(crate) fn set_arch(&mut self, arch: Option<Arch>, unwinding: bool) {
+        (self.stacks.arch, self.modules.unwinding) = (arch, unwinding);
     }
 
     /// Says whether to store context switches.
@@ -94,7 +99,6 @@ impl Pipeline {
     ) -> Track {
         let id = EventId(self.events);
         self.events += 1;
-        self.modules.unwinding |= attr.sample_regs_user != 0;
         let info = EventInfo {
             name: name.to_owned(),
             kind,
@@ -120,11 +124,19 @@ impl Pipeline {
         track
     }
 
+    /// A trace.dat needs each CPU's events in order, so a record that comes too late for that is moved up.
     #[inline]
-    fn ordered(&mut self, stamp: Stamp) -> Stamp {
+    pub(crate) fn ordered(&mut self, stamp: Stamp) -> Stamp {
         self.time = self.time.max(stamp.time);
         // perf's own records say "any CPU" with -1.
-        Stamp { time: self.time, cpu: if stamp.cpu == u32::MAX { 0 } else { stamp.cpu }, ..stamp }
+        let cpu = if u64::from(stamp.cpu) < limits::CPUS { stamp.cpu } else { 0 };
+        if self.cpu_times.len() <= cpu as usize {
+            self.cpu_times.resize(cpu as usize + 1, 0);
+        }
+        let last = &mut self.cpu_times[cpu as usize];
+        // A live recording also makes events of its own, at the latest time.
+        *last = if stamp.time == 0 || self.is_live { self.time } else { stamp.time.max(*last) };
+        Stamp { time: *last, cpu, ..stamp }
     }
 
     /// Unwinds a sample into `stacks`.
@@ -133,9 +145,12 @@ impl Pipeline {
         let stamp = self.ordered(sample.stamp);
         let thread = self.tasks.thread(stamp.pid, stamp.tid, stamp.time, &mut self.out);
         self.schedule.seen(thread, stamp, &mut self.out);
+        if self.samples == 0 {
+            self.modules.first_time = stamp.time;
+        }
         let space = self.tasks.space(stamp.pid);
         space.announce(stamp.pid, &mut self.out);
-        if std::mem::take(&mut space.stale) && self.modules.host.is_live() {
+        if std::mem::take(&mut space.stale) && self.is_live {
             self.strangers.push((stamp.pid, stamp.tid));
         }
         self.stacks.collect(attr, sample, space, &mut self.modules, &mut self.out);

@@ -111,7 +111,7 @@ impl Host for LiveHost {
         let place = Place { root: Some(format!("/proc/{}/root", map.tid).into()), path: path.to_owned() };
         if !path.is_absolute() {
             let elf = if map.path == b"[vdso]" { self.vdso(map) } else { None };
-            return elf.map_or(Contents::Missing("it is not a file"), |elf| Contents::Elf(elf, place));
+            return elf.map_or(Contents::Missing("it is not a file", Vec::new()), |elf| Contents::Elf(elf, place));
         }
         let key = (path.to_owned(), map.build_id.to_vec());
         let found = self.find(map, path, time).or_else(|reason| {
@@ -124,7 +124,7 @@ impl Host for LiveHost {
                 self.recent.insert(key, Arc::downgrade(&elf));
                 Contents::Elf(elf, place)
             }
-            Err(reason) => Contents::Missing(reason),
+            Err(reason) => Contents::Missing(reason, map.build_id.to_vec()),
         }
     }
 

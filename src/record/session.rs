@@ -86,7 +86,7 @@ impl Session {
 
     fn describe_events(&mut self, events: &[Event], options: &Options, kernel_is_visible: bool) {
         let pipeline = &mut self.pipeline;
-        pipeline.set_arch(plan::arch());
+        pipeline.set_arch(plan::arch(), true);
         let is_switch = |event: &Event| event.name() == "sched:sched_switch";
         pipeline.store_switches(options.switches && !events.iter().any(is_switch));
         let mut has_cpu = false;

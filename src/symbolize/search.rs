@@ -16,7 +16,7 @@ use crate::limits;
 /// Where to look for binaries and debug files, beyond the usual places.
 #[derive(Clone, Debug, Default)]
 pub struct Search {
-    /// A copy of the recorded machine's file system. Recorded paths are looked up under it, and not outside it.
+    /// A copy of the recorded machine's file system. Recorded paths are looked up under it.
     pub sysroot: Option<PathBuf>,
     /// More folders, each holding debug files or binaries by name, by full path, or under `.build-id/`.
     pub debug_dirs: Vec<PathBuf>,
@@ -34,7 +34,7 @@ pub(crate) struct Place {
 
 impl Place {
     /// `path` under the process's root, then under ours.
-    pub(super) fn views(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    pub(crate) fn views(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         self.root.as_ref().map(|root| under(root, path)).into_iter().chain([path.to_owned()])
     }
 
@@ -79,19 +79,37 @@ impl Search {
 
     /// The binary with a build id, wherever it is now.
     pub(crate) fn binary(&self, place: &Place, id: &[u8]) -> Option<Elf> {
+        // The cache comes first: a rebuild that only renames a function can keep the build id.
         let mut paths = Vec::new();
         if let Some(entry) = Self::perf_cache_entry(id) {
             paths.extend([entry.join("elf"), entry.join("vdso"), entry]);
         }
-        paths.extend(place.views(&place.path).take(1));
+        paths.extend(place.views(&place.path));
         for folder in self.debug_folders(place) {
             paths.extend(build_id_path(id, "").map(|path| folder.join(path)));
             paths.push(under(&folder, &place.path));
             paths.extend(place.path.file_name().map(|name| folder.join(name)));
         }
+        self.first_with_id(&paths, id, "executable")
+    }
+
+    /// The uncompressed image of the kernel with a build id.
+    pub(crate) fn kernel_image(&self, id: &[u8], release: &str) -> Option<Elf> {
+        let place = Place { root: self.sysroot.clone(), path: PathBuf::new() };
+        let names = ["vmlinux".to_owned(), format!("boot/vmlinux-{release}"), format!("lib/modules/{release}/vmlinux")];
+        let mut paths = Vec::from_iter(Self::perf_cache_entry(id).map(|entry| entry.join("elf")));
+        for folder in self.debug_folders(&place).into_iter().chain(place.views(Path::new("/"))) {
+            paths.extend(names.iter().map(|name| under(&folder, Path::new(name))));
+            paths.extend(build_id_path(id, ".debug").map(|path| folder.join(path)));
+        }
+        self.first_with_id(&paths, id, "debuginfo")
+    }
+
+    /// The first of `paths` that has a build id, or else the server's file of the kind `what`.
+    fn first_with_id(&self, paths: &[PathBuf], id: &[u8], what: &str) -> Option<Elf> {
         let matches = |elf: &Elf| elf.has_build_id(id);
-        let local = paths.iter().filter_map(|path| Elf::open(path)).find(matches);
-        local.or_else(|| self.fetch("executable", id).filter(matches))
+        let local = paths.iter().filter(|_| !id.is_empty()).filter_map(|path| Elf::open(path)).find(matches);
+        local.or_else(|| self.fetch(what, id).filter(matches))
     }
 
     /// The separate debug file of `binary`, by its build id or its `.gnu_debuglink`.
@@ -135,9 +153,7 @@ impl Search {
             paths.extend(build_id_path(id, ".debug").map(|path| folder.join(path)));
             paths.push(under(&folder, name.strip_prefix("/usr/lib/debug").unwrap_or(name)));
         }
-        let matches = |elf: &Elf| elf.has_build_id(id);
-        let local = paths.iter().filter_map(|path| Elf::open(path)).find(matches);
-        local.or_else(|| self.fetch("debuginfo", id).filter(matches))
+        self.first_with_id(&paths, id, "debuginfo")
     }
 
     fn fetch(&self, what: &str, id: &[u8]) -> Option<Elf> {

@@ -73,8 +73,7 @@ pub(crate) enum Rule {
 pub(crate) struct RuleId(u32);
 
 impl RuleId {
-    pub(crate) const STOP: Self = Self(0);
-    pub(crate) const FRAME_POINTER: Self = Self(1);
+    pub(crate) const FRAME_POINTER: Self = Self(0);
 }
 
 /// Every distinct rule. A whole system has a few thousand, so they stay in the cache.
@@ -86,7 +85,6 @@ pub(crate) struct Rules {
 impl Default for Rules {
     fn default() -> Self {
         let mut rules = Self { all: Vec::new(), ids: HashMap::default() };
-        rules.intern(Rule::Stop);
         rules.intern(Rule::FramePointer);
         rules
     }
