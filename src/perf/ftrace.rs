@@ -11,6 +11,7 @@ use super::MissingBinary;
 use super::provenance::{self, Provenance};
 use crate::format::{Mapping, RawOption, TraceOption, id};
 use crate::profile::SymbolLine;
+use crate::rewrite::{self, Target};
 use crate::schema::Field;
 use crate::symbolize::elf::Elf;
 use crate::symbolize::process::mapped_path;
@@ -30,6 +31,14 @@ pub struct Symbolized {
     pub named: u64,
     /// The binaries that hold some of the others but could not be used.
     pub missing: Vec<MissingBinary>,
+}
+
+impl Symbolized {
+    /// A copy of the trace, in a scratch file, that has these names.
+    pub fn added_to(self, trace: &Trace) -> Result<Trace> {
+        let target = Target { extra_options: self.options, ..Target::like(trace) };
+        super::scratch(trace.name(), |output| rewrite::convert(trace, output, &target)).map(|(copy, ())| copy)
+    }
 }
 
 /// By process or thread and then by address, whether the address was only seen as a return address.

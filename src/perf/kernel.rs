@@ -53,6 +53,7 @@ struct Range {
     path: String,
     build_id: Vec<u8>,
     names: KernelNames,
+    sampled: bool,
     image: Option<(Binary, Option<u64>)>,
 }
 
@@ -113,7 +114,7 @@ impl Kernel {
                 0..0
             }
             KernelChange::Mapped { start, end, path, build_id, names } => {
-                self.ranges.insert(start, Range { end, path, build_id, names, image: None });
+                self.ranges.insert(start, Range { end, path, build_id, names, sampled: false, image: None });
                 start..end
             }
             KernelChange::Program { start, len, name } => {
@@ -144,6 +145,12 @@ impl Kernel {
         changed
     }
 
+    /// The paths and build ids of the recorded kernel and modules that had samples but no names.
+    pub(super) fn missing(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let missing = self.ranges.values().filter(|range| range.sampled && matches!(range.names, KernelNames::None));
+        missing.map(|range| (range.path.as_str(), &range.build_id[..]))
+    }
+
     /// Whether an address is in the running kernel's own image, which never changes.
     pub(super) fn is_settled(&self, place: &KernelPlace) -> bool {
         !self.live || place.module == KERNEL && place.symbol.is_some()
@@ -162,6 +169,7 @@ impl Kernel {
         else {
             return KernelPlace { module: KERNEL.into(), build_id: Vec::new(), symbol: None };
         };
+        range.sampled = true;
         let moved = |symbol: Symbol, by: u64| Symbol { address: symbol.address.wrapping_sub(by), ..symbol };
         // A list also has the modules of its own boot, which may lie where this kernel had something else.
         let from_list = |list: &mut Kallsyms, by: u64| {

@@ -29,3 +29,14 @@ pub use data::{Imported, Input, import, open};
 pub use ftrace::{Symbolized, symbolize};
 pub use namer::MissingBinary;
 pub use schedule::{BLOCKED, IN_KERNEL};
+
+use crate::output::{Access, Output};
+use crate::{Error, Result, Trace};
+
+/// Opens, as `name`, a trace that `write` makes in a scratch file.
+fn scratch<T>(name: &str, write: impl FnOnce(Output) -> Result<T>) -> Result<(Trace, T)> {
+    let folder = tempfile::tempdir().map_err(|error| Error::io("cannot create a temporary folder", error))?;
+    let path = folder.path().join("trace.dat");
+    let result = write(Output::create(&path, Access::Private)?)?;
+    Ok((Trace::from_file(std::fs::File::open(&path)?, name)?, result))
+}

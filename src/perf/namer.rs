@@ -10,6 +10,7 @@ use super::kernel::{Kernel, KernelPlace};
 use super::outbox::{Batch, Frame, NewModule, Op};
 use super::unwind::End;
 use crate::profile::{Function, LocationId, ModuleId, ModuleKind, ProfileWriter, SourceLine, StackId, TRUNCATED};
+use crate::symbolize::search::hex;
 use crate::symbolize::{Binary, JitSymbol, Search, Symbol};
 use crate::{Error, Result, limits};
 
@@ -121,6 +122,9 @@ pub(super) fn run(writer: ProfileWriter, search: Search, batches: &Receiver<Batc
         missing: Vec::new(),
     };
     let error = batches.iter().try_for_each(|batch| namer.add_batch(batch)).err();
+    let reason = "it is not the running one, and no copy of it or of its symbols was found";
+    let missing = |(path, id): (&str, &[u8])| MissingBinary { path: path.to_owned(), build_id: hex(id), reason };
+    namer.missing.extend(namer.kernel.missing().map(missing));
     Finished { writer: namer.writer, missing: namer.missing, error }
 }
 
@@ -196,7 +200,7 @@ impl Namer {
         let id = self.writer.module(&path, &build_id, kind);
         let unmapped = path == UNKNOWN;
         if let Some(Contents::Missing(reason, _)) = contents {
-            self.missing.push(MissingBinary { path, build_id: crate::symbolize::search::hex(&build_id), reason });
+            self.missing.push(MissingBinary { path, build_id: hex(&build_id), reason });
         }
         self.modules.push(Module { id, contents, binary: None, unmapped });
     }

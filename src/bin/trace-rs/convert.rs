@@ -12,6 +12,7 @@ use trace_rs::profile::Grouping;
 use trace_rs::rewrite::{self, Selection, Splitter, Target};
 use trace_rs::{Error, Result, Trace};
 
+use crate::import::Binaries;
 use crate::stacks::StackArgs;
 use crate::{input, terminal};
 
@@ -42,6 +43,11 @@ pub struct Args {
     /// The heading of a flame graph [default: the input's name]
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
+    /// Name the user addresses of a `trace-cmd record --proc-map` recording from its binaries
+    #[arg(long, help_heading = "Finding binaries")]
+    symbolize: bool,
+    #[command(flatten)]
+    binaries: Binaries,
     #[command(flatten)]
     stacks: StackArgs,
     /// Stop at this time
@@ -152,13 +158,16 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         args.input.push(input::DEFAULT.into());
     }
     let inputs = [args.input.clone(), Vec::from_iter(args.diff.clone())].concat();
-    input::with_traces(&inputs, |traces| {
+    input::with_traces(&inputs, &args.binaries, |traces| {
+        let private = traces.iter().any(|trace| trace.access() == Access::Private);
+        let symbolize = |(trace, path): (&Trace, &PathBuf)| args.binaries.symbolized(trace, path);
+        let named = args.symbolize.then(|| traces.iter().zip(&inputs).map(symbolize).collect::<Result<Vec<_>>>()).transpose()?;
+        let traces = named.as_deref().unwrap_or(traces);
         let progress = terminal::progress("Converting");
         let source = Source { trace: &traces[0], from: args.stacks.from, to: args.until, progress: &progress };
         if format == Format::Parquet {
             return export::parquet(source, &path);
         }
-        let private = traces.iter().any(|trace| trace.access() == Access::Private);
         let mut output = input::create_output(&path, &inputs, if private { Access::Private } else { Access::Shared })?;
         match format {
             Format::Dat if source.from.or(source.to).is_none() => {

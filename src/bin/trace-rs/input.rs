@@ -8,8 +8,9 @@ use std::process::ExitCode;
 
 use trace_rs::output::{Access, Output};
 use trace_rs::read::FileKind;
-use trace_rs::{Error, ErrorKind, Result, Trace, limits};
+use trace_rs::{Error, ErrorKind, Result, Trace, limits, perf};
 
+use crate::import::Binaries;
 use crate::terminal::escape_controls;
 
 /// The one file that a command reads.
@@ -53,13 +54,29 @@ pub fn kind(path: &Path) -> Option<FileKind> {
 }
 
 /// Opens a trace.dat or a perf.data.
-pub fn open_any(path: &Path, _: &()) -> Result<Trace> {
-    open(path)
+pub fn open_any(path: &Path, binaries: &Binaries) -> Result<Trace> {
+    let name = if is_stdin(path) { "standard input".to_owned() } else { path.display().to_string() };
+    let unreadable = |error| Error::io(format_args!("cannot read {name}"), error);
+    let mut stream: Box<dyn Read> = match path.metadata() {
+        _ if is_stdin(path) => Box::new(io::stdin().lock()),
+        Ok(_) if kind(path) == Some(FileKind::PerfData) => {
+            return binaries.import(perf::Input::File(File::open(path).map_err(unreadable)?), &name);
+        }
+        Ok(meta) if !meta.is_file() && !meta.is_dir() => Box::new(File::open(path).map_err(unreadable)?),
+        _ => return open(path),
+    };
+    let mut magic = Vec::new();
+    stream.by_ref().take(8).read_to_end(&mut magic).map_err(unreadable)?;
+    let mut stream = magic.chain(stream);
+    match FileKind::of(&magic) {
+        FileKind::PerfData => binaries.import(perf::Input::Stream(&mut stream), &name),
+        _ => Trace::from_reader(stream, &name),
+    }
 }
 
 /// Runs a command on traces, and then tells of their damage, also if it failed.
-pub fn with_traces(paths: &[PathBuf], command: impl FnOnce(&[Trace]) -> Result<()>) -> Result<ExitCode> {
-    let traces = paths.iter().map(|path| open_any(path, &())).collect::<Result<Vec<_>>>()?;
+pub fn with_traces(paths: &[PathBuf], binaries: &Binaries, command: impl FnOnce(&[Trace]) -> Result<()>) -> Result<ExitCode> {
+    let traces = paths.iter().map(|path| open_any(path, binaries)).collect::<Result<Vec<_>>>()?;
     match command(&traces) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(error),
         done => {

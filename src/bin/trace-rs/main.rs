@@ -2,6 +2,7 @@
 
 mod convert;
 mod dump;
+mod import;
 mod input;
 mod lookup;
 #[cfg(target_os = "linux")]

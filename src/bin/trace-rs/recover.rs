@@ -8,6 +8,7 @@ use trace_rs::read::FileKind;
 use trace_rs::rewrite::{self, Target};
 use trace_rs::{Error, Result, Trace, profile};
 
+use crate::import::Binaries;
 use crate::input::{self, Input};
 
 /// Make a sound file of a damaged trace.dat or perf.data, or of what a killed `perf -o FILE` left
@@ -18,13 +19,15 @@ pub struct Args {
     /// The trace.dat to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    #[command(flatten)]
+    binaries: Binaries,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let path = args.input.path();
     match &profile::unfinished(path)[..] {
         [] if input::kind(path) == Some(FileKind::Journal) => from_journal(path, &args)?,
-        [] => from_trace(&input::open_any(path, &Default::default())?, &args)?,
+        [] => from_trace(&input::open_any(path, &args.binaries)?, &args)?,
         [newest, older @ ..] => {
             from_journal(newest, &args)?;
             for journal in older {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use trace_rs::profile::{CallTree, Grouping, Label, NodeKind, Quality, Unit, Weights};
 use trace_rs::{Error, Result};
 
+use crate::import::Binaries;
 use crate::input;
 use crate::stacks::StackArgs;
 use crate::terminal::Stdout;
@@ -51,6 +52,8 @@ pub struct Args {
     /// Write JSON, for programs
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    binaries: Binaries,
     #[command(flatten)]
     stacks: StackArgs,
     /// Stop at this time
@@ -119,7 +122,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if paths.is_empty() {
         paths.push(input::DEFAULT.into());
     }
-    input::with_traces(&[paths, Vec::from_iter(args.diff.clone())].concat(), |traces| {
+    input::with_traces(&[paths, Vec::from_iter(args.diff.clone())].concat(), &args.binaries, |traces| {
         let (traces, base) = traces.split_at(traces.len() - usize::from(args.diff.is_some()));
         let by = args.by.unwrap_or(By::Function);
         let tree = args.stacks.tree(traces, args.to, by.grouping())?;

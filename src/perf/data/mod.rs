@@ -23,7 +23,7 @@ use super::attr::flag;
 use super::pipeline::Pipeline;
 use super::{MissingBinary, provenance};
 use crate::format::id;
-use crate::output::{Access, Output};
+use crate::output::Output;
 use crate::profile::{Machine, ProfileWriter};
 use crate::symbolize::Search;
 use crate::{Error, ErrorKind, Result, Trace, limits};
@@ -90,10 +90,7 @@ pub fn import(input: Input, output: Output, search: &Search, progress: &dyn Fn(f
 
 /// Imports a perf.data into a scratch file and opens that as `name`. The input's damage becomes the trace's.
 pub fn open(input: Input, name: &str, search: &Search, progress: &dyn Fn(f64)) -> Result<(Trace, Imported)> {
-    let folder = tempfile::tempdir().map_err(|error| Error::io("cannot create a temporary folder", error))?;
-    let path = folder.path().join("trace.dat");
-    let imported = import(input, Output::create(&path, Access::Private)?, search, progress).map_err(|error| error.context(name))?;
-    let trace = Trace::from_file(File::open(&path)?, name)?;
+    let (trace, imported) = super::scratch(name, |output| import(input, output, search, progress).map_err(|error| error.context(name)))?;
     imported.damage.iter().cloned().for_each(|error| trace.note_damage(error));
     Ok((trace, imported))
 }

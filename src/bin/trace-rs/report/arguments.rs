@@ -193,6 +193,8 @@ pub struct File {
 pub struct Args {
     pub flags: Flags,
     pub files: Vec<File>,
+    #[command(flatten)]
+    pub binaries: crate::import::Binaries,
 }
 
 impl clap::FromArgMatches for Args {
