@@ -10,7 +10,7 @@ use arrow_schema::{ArrowError, Field as Column, SchemaRef};
 
 use crate::print::{Printer, Style};
 use crate::profile::addresses::AddressNames;
-use crate::profile::{EventKind, NameLearner, Profile, Sample, StackId};
+use crate::profile::{NameLearner, Profile, Sample, StackId};
 use crate::schema::{Field, FieldKind};
 use crate::{Error, Event, Events, Result, Trace};
 
@@ -96,7 +96,7 @@ impl Collector {
             let sample = tables.profile.sample(event).unwrap_or_default();
             bytes += tables.stack_bytes[sample.stack.index()] as usize + size_of::<Sample>();
             rows.samples.push(sample);
-            data = if tables.is_tracepoint(rows.type_id) { Sample::tracepoint_data(data) } else { data };
+            data = if tables.profile.is_tracepoint_type(rows.type_id) { Sample::tracepoint_data(data) } else { data };
         } else if tables.addresses.holds_addresses(rows.type_id) {
             bytes += 4 * data.len();
         }
@@ -204,10 +204,6 @@ impl Tables {
         }
     }
 
-    fn is_tracepoint(&self, type_id: u16) -> bool {
-        self.profile.events().iter().any(|event| event.type_id == type_id && event.kind == EventKind::Tracepoint)
-    }
-
     pub fn batch(&self, rows: &Rows) -> Result<RecordBatch> {
         let format = self.trace.formats().get(rows.type_id);
         // Fields may overlap, so a small record could otherwise fill any memory.
@@ -278,7 +274,7 @@ impl Tables {
         }
         let mut columns: Vec<(_, ArrayRef)> =
             vec![("function", Arc::new(leaves.finish())), ("frames", Arc::new(frames.finish()))];
-        if self.is_tracepoint(rows.type_id) {
+        if self.profile.is_tracepoint_type(rows.type_id) {
             columns[0].0 = "sample_function";
             columns.push(("sample_period", numbers::<UInt64Type>(rows.samples.iter().map(|sample| sample.period))));
             columns.push(("sample_tgid", numbers::<Int32Type>(rows.samples.iter().map(|sample| sample.pid as i32))));

@@ -48,6 +48,11 @@ impl Load {
         Self { mask: if ty.signed { !0 } else { !0 >> shift }, end, shift, big_endian }
     }
 
+    /// The bytes of the event that it reads.
+    pub fn place(self) -> std::ops::Range<usize> {
+        (self.end - u32::from(self.size())) as usize..self.end as usize
+    }
+
     /// The value, or 0 if the event is too short to hold it.
     #[inline(always)]
     pub fn get(self, data: &[u8]) -> u64 {

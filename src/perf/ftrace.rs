@@ -72,14 +72,20 @@ pub fn symbolize(trace: &Trace, written: Option<SystemTime>, search: &Search) ->
     }
     let (addresses, processes, span) = collect(trace, &maps);
     let recorded = written.map(|written| provenance::nanoseconds(written).saturating_sub(span));
-    let mut binaries = Binaries { provenance: Provenance { is_local, recorded }, search, open: HashMap::default(), missing: BTreeSet::new() };
+    let mut binaries = Binaries {
+        provenance: Provenance { is_local, recorded },
+        search,
+        open: HashMap::default(),
+        missing: BTreeSet::new(),
+    };
     let mut result = Symbolized::default();
     for (&owner, addresses) in &addresses {
         let snapshots = maps.get(processes.get(&owner).unwrap_or(&owner)).map_or(&[][..], Vec::as_slice);
         let mut named = Vec::new();
         for (&near, &is_return) in addresses {
             let probe = near - u64::from(is_return);
-            let mut names = snapshots.iter().filter_map(|mappings| file_at(mappings, probe)).map(|file| binaries.name(file, probe));
+            let mut names =
+                snapshots.iter().filter_map(|mappings| file_at(mappings, probe)).map(|file| binaries.name(file, probe));
             // If the process had several things at this address, there is no telling which.
             let first = names.next().flatten();
             named.extend(first.clone().filter(|_| names.all(|other| other == first)).map(|name| (near, name)));
@@ -88,7 +94,12 @@ pub fn symbolize(trace: &Trace, written: Option<SystemTime>, search: &Search) ->
             result.addresses += addresses.len() as u64;
             result.named += named.len() as u64;
         }
-        let lines = named.iter().map(|(near, (file, function, start))| SymbolLine { file, function, start: *start, near: *near });
+        let lines = named.iter().map(|(near, (file, function, start))| SymbolLine {
+            file,
+            function,
+            start: *start,
+            near: *near,
+        });
         result.options.extend((!named.is_empty()).then(|| SymbolLine::to_option(owner, lines.collect())));
     }
     let missing = |(path, reason): (&str, _)| MissingBinary { path: path.to_owned(), build_id: String::new(), reason };
@@ -98,20 +109,31 @@ pub fn symbolize(trace: &Trace, written: Option<SystemTime>, search: &Search) ->
 
 /// The user addresses in the events, the process of each thread that has some, and the time that the events span.
 fn collect(trace: &Trace, maps: &BTreeMap<u32, Vec<Vec<Mapping>>>) -> (Addresses, HashMap<u32, u32>, u64) {
-    let stack = trace.formats().find("ftrace/user_stack").and_then(|format| Some((format.id, format.field("caller")?, format.field("tgid"))));
+    let stack = trace
+        .formats()
+        .find("ftrace/user_stack")
+        .and_then(|format| Some((format.id, format.field("caller")?, format.field("tgid"))));
     let mut probes = HashMap::<u16, Vec<(&Field, bool)>>::default();
     for format in trace.formats().iter() {
         let fields = [("__probe_ip", false), ("__probe_func", false), ("__probe_ret_ip", true)];
-        probes.entry(format.id).or_default().extend(fields.iter().filter_map(|(name, is_return)| Some((format.field(name)?, *is_return))));
+        probes
+            .entry(format.id)
+            .or_default()
+            .extend(fields.iter().filter_map(|(name, is_return)| Some((format.field(name)?, *is_return))));
     }
     let (mut addresses, mut processes, mut times) = (Addresses::new(), HashMap::default(), None);
-    let add = |addresses: &mut Addresses, owner, address, is_return| *addresses.entry(owner).or_default().entry(address).or_insert(true) &= is_return;
+    let add = |addresses: &mut Addresses, owner, address, is_return| {
+        *addresses.entry(owner).or_default().entry(address).or_insert(true) &= is_return
+    };
     let mut events = trace.events();
     while let Some(event) = events.next_readable() {
         times = Some((times.map_or(event.time(), |(first, _)| first), event.time()));
         let (tid, data) = (event.pid() as u32, event.data());
         if let Some((_, callers, tgid)) = stack.filter(|stack| stack.0 == event.type_id()) {
-            let (pid, all_ones) = (tgid.map_or(tid, |tgid| tgid.unsigned(data) as u32), u64::MAX >> (64 - 8 * callers.element_size.clamp(1, 8)));
+            let (pid, all_ones) = (
+                tgid.map_or(tid, |tgid| tgid.unsigned(data) as u32),
+                u64::MAX >> (64 - 8 * callers.element_size.clamp(1, 8)),
+            );
             processes.insert(tid, pid);
             let frames = callers.integers(data).map(|address| address as u64 & all_ones);
             for (depth, address) in frames.take_while(|&address| address != 0 && address != all_ones).enumerate() {
@@ -126,11 +148,15 @@ fn collect(trace: &Trace, maps: &BTreeMap<u32, Vec<Vec<Mapping>>>) -> (Addresses
         }
     }
     // A probe's event has only its thread. Without a stack to say more, its process is the only one with that address.
-    let threads: Vec<_> = addresses.iter().filter(|(tid, _)| !maps.contains_key(tid)).map(|(tid, own)| (*tid, own.clone())).collect();
+    let threads: Vec<_> =
+        addresses.iter().filter(|(tid, _)| !maps.contains_key(tid)).map(|(tid, own)| (*tid, own.clone())).collect();
     for (tid, own) in threads {
-        let holds = |snapshots: &Vec<Vec<Mapping>>| own.keys().all(|&address| snapshots.iter().any(|one| file_at(one, address).is_some()));
+        let holds = |snapshots: &Vec<Vec<Mapping>>| {
+            own.keys().all(|&address| snapshots.iter().any(|one| file_at(one, address).is_some()))
+        };
         let mut holders = maps.iter().filter(|(_, snapshots)| holds(snapshots)).map(|(pid, _)| *pid);
-        if let Some(pid) = processes.get(&tid).copied().or_else(|| holders.next().filter(|_| holders.next().is_none())) {
+        if let Some(pid) = processes.get(&tid).copied().or_else(|| holders.next().filter(|_| holders.next().is_none()))
+        {
             processes.insert(tid, pid);
             own.into_iter().for_each(|(address, is_return)| add(&mut addresses, pid, address, is_return));
         }

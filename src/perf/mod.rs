@@ -15,6 +15,7 @@ mod live;
 mod modules;
 mod namer;
 pub(crate) mod names;
+mod open;
 mod outbox;
 pub(crate) mod pipeline;
 mod provenance;
@@ -25,9 +26,10 @@ mod stacks;
 mod tasks;
 pub(crate) mod unwind;
 
-pub use data::{Imported, Input, import, open};
+pub use data::{Imported, Input, import};
 pub use ftrace::{Symbolized, symbolize};
 pub use namer::MissingBinary;
+pub use open::{Source, open};
 pub use schedule::{BLOCKED, IN_KERNEL};
 
 use crate::output::{Access, Output};

@@ -13,9 +13,9 @@ use super::schedule::Schedule;
 use super::stacks::Stacks;
 use super::tasks::Tasks;
 use super::unwind::Arch;
-use crate::{Result, limits};
 use crate::profile::{self, EventId, EventInfo, EventKind, ProfileWriter};
 use crate::symbolize::Search;
+use crate::{Result, limits};
 
 /// An event whose samples are stored.
 #[derive(Clone)]

@@ -36,6 +36,7 @@ mod helpers;
 mod kernel;
 mod kind;
 mod line;
+mod names;
 mod out;
 mod pointer;
 mod printer;
@@ -52,6 +53,7 @@ mod wakeups;
 
 pub use escape::escape_controls;
 pub use filter::Filter;
+pub use names::{NameTable, name_tables};
 pub use printer::Printer;
 pub use report::{Report, ReportSettings};
 pub use style::{EventPattern, ReturnValues, Style};

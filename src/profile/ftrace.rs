@@ -204,6 +204,12 @@ impl FtraceSamples {
         }
     }
 
+    pub fn complete(&mut self, builder: &mut Builder, event: &Event<'_>, samples: &mut Vec<Sample>) {
+        if self.pending[event.stream_index()].sample.is_some_and(|sample| sample.time <= event.time()) {
+            self.flush(builder, event.stream_index(), samples);
+        }
+    }
+
     pub fn finish(&mut self, builder: &mut Builder, samples: &mut Vec<Sample>) {
         (0..self.pending.len()).for_each(|stream| self.flush(builder, stream, samples));
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 
 use super::assemble::{AND_MORE, CALLED_BY};
-use super::events::SYSTEM;
+use super::events::{FIRST_TYPE_ID, SYSTEM};
 use super::tables::{StringId, Tables};
 use super::{
     Binding, Builder, Count, EventInfo, EventKind, FrameId, Function, Module, ModuleId, ModuleKind, Sample, StackId,
@@ -172,6 +172,18 @@ impl Profile {
     #[inline]
     pub fn is_sample_type(&self, type_id: u16) -> bool {
         self.sample_types.get(usize::from(type_id)) == Some(&true)
+    }
+
+    /// Whether they are a tracepoint's records, each with a sample after it; see [`Sample::tracepoint_data`].
+    #[inline]
+    pub fn is_tracepoint_type(&self, type_id: u16) -> bool {
+        self.is_sample_type(type_id) && !self.is_own_type(type_id)
+    }
+
+    /// Whether the recorder made this format up: for its samples, counts, losses and context switches.
+    #[inline]
+    pub fn is_own_type(&self, type_id: u16) -> bool {
+        type_id >= FIRST_TYPE_ID && (self.counter_type.is_some() || !self.sample_types.is_empty())
     }
 
     /// The sample that an event is, if it is one. One that refers past the tables is listed as damage.

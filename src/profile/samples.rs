@@ -53,6 +53,11 @@ impl Sampler {
         self.ftrace.add(&mut self.builder, event, samples);
     }
 
+    /// Appends the sample that an earlier event began, if it still waits for the next event of its stream.
+    pub(super) fn complete(&mut self, event: &Event<'_>, samples: &mut Vec<Sample>) {
+        self.ftrace.complete(&mut self.builder, event, samples);
+    }
+
     /// Appends the samples that were waiting for more events.
     pub fn finish(&mut self, samples: &mut Vec<Sample>) {
         self.ftrace.finish(&mut self.builder, samples);

@@ -72,6 +72,14 @@ pub struct EventInfo {
 }
 
 impl EventInfo {
+    /// Whether its samples were asked for with their callers.
+    pub fn has_callchains(&self) -> bool {
+        const CALLCHAIN_OR_USER_STACK: u64 = 1 << 5 | 1 << 13;
+        self.attr.get(24..32).is_none_or(|sample_type| {
+            crate::format::Endian::Little.unsigned(sample_type) & CALLCHAIN_OR_USER_STACK != 0
+        })
+    }
+
     /// The nanoseconds that a sample of this period stands for, if that is known.
     pub fn nanoseconds(&self, period: u64) -> Option<u64> {
         if self.period_is_time {

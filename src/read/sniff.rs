@@ -1,5 +1,9 @@
 //! Telling what a file is, so that a near miss gets a useful message.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 use crate::format::MAGIC;
 use crate::{Error, ErrorKind};
 
@@ -46,6 +50,13 @@ impl FileKind {
             _ if bytes.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace()) => Self::Text,
             _ => Self::Unknown,
         }
+    }
+
+    /// The kind of the file at `path`, if it is a plain file that can be read.
+    pub fn of_file(path: &Path) -> Option<Self> {
+        let mut start = Vec::new();
+        path.is_file().then(|| File::open(path)?.take(Self::PREFIX as u64).read_to_end(&mut start))?.ok()?;
+        Some(Self::of(&start))
     }
 
     /// Why a file of this kind cannot be opened as a trace, and what to do.

@@ -15,7 +15,7 @@ use crate::format::{
 };
 use crate::output::{Access, with_suffix};
 use crate::parallel::lock;
-use crate::schema::{self, Cmdlines, Formats, Kallsyms, Printk};
+use crate::schema::{self, Cmdlines, EventFormat, Formats, Kallsyms, Printk};
 use crate::{Error, ErrorKind, Result, limits};
 
 /// An open trace.dat. It never changes, threads can share it, and a clone costs a pointer.
@@ -239,6 +239,21 @@ impl Trace {
         })
     }
 
+    /// The format called `name` or `system:name`, or an error that says there is none.
+    pub fn format(&self, name: &str) -> Result<&EventFormat> {
+        let missing = || Error::new(ErrorKind::NotFound, format!("{} describes no event called {name:?}", self.name()));
+        self.formats().find(name).ok_or_else(missing)
+    }
+
+    /// Reads all events, and gives how many there are of each type, indexed by its id.
+    pub fn count_events(&self) -> Vec<u64> {
+        let (mut events, mut counts) = (self.events(), vec![0; 1 << u16::BITS]);
+        while let Some(event) = events.next_readable() {
+            counts[usize::from(event.type_id())] += 1;
+        }
+        counts
+    }
+
     /// Whether some formats are lost, which is no fault of the events that had them.
     pub(crate) fn formats_are_damaged(&self) -> bool {
         let sections = [id::FTRACE_EVENTS, id::EVENT_FORMATS].map(|section| Some(section_name(section)));
@@ -355,6 +370,11 @@ impl Trace {
     /// The list stops one past [`limits::DAMAGE_REPORTS`].
     pub fn damage(&self) -> Vec<Error> {
         lock(&self.shared.damage).clone()
+    }
+
+    /// The first [`damage`](Self::damage) that has been met, as an error.
+    pub fn check(&self) -> Result<()> {
+        lock(&self.shared.damage).first().map_or(Ok(()), |error| Err(error.clone().context(self.name())))
     }
 
     /// Adds to the list of [`damage`](Self::damage), for layers that parse more of the file.

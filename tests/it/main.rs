@@ -7,5 +7,6 @@ mod made;
 mod report;
 mod rewrite;
 mod round_trip;
+mod stored;
 mod support;
 mod top;

@@ -161,7 +161,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     input::with_traces(&inputs, &args.binaries, |traces| {
         let private = traces.iter().any(|trace| trace.access() == Access::Private);
         let symbolize = |(trace, path): (&Trace, &PathBuf)| args.binaries.symbolized(trace, path);
-        let named = args.symbolize.then(|| traces.iter().zip(&inputs).map(symbolize).collect::<Result<Vec<_>>>()).transpose()?;
+        let named = args
+            .symbolize
+            .then(|| traces.iter().zip(&inputs).map(symbolize).collect::<Result<Vec<_>>>())
+            .transpose()?;
         let traces = named.as_deref().unwrap_or(traces);
         let progress = terminal::progress("Converting");
         let source = Source { trace: &traces[0], from: args.stacks.from, to: args.until, progress: &progress };

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use trace_rs::perf::{self, Input, MissingBinary};
+use trace_rs::perf::{self, MissingBinary, Source};
 use trace_rs::symbolize::Search;
 use trace_rs::{Result, Trace};
 
@@ -31,9 +31,10 @@ impl Binaries {
         Search { sysroot: self.sysroot.clone(), debug_dirs: self.debug_dir.clone(), debuginfod: self.debuginfod }
     }
 
-    /// Imports a perf.data, and says what could not be brought along.
-    pub fn import(&self, input: Input, name: &str) -> Result<Trace> {
-        let (trace, imported) = perf::open(input, name, &self.search(), &terminal::progress("Importing"))?;
+    /// Opens a trace.dat, or imports a perf.data and says what could not be brought along.
+    pub fn open(&self, source: Source) -> Result<Trace> {
+        let (trace, imported) = perf::open(source, &self.search(), &terminal::progress("Importing"))?;
+        let (name, Some(imported)) = (trace.name(), imported) else { return Ok(trace) };
         let counts = if imported.counts > 0 { format!(" and {} counts", imported.counts) } else { String::new() };
         warn(format_args!("{name}: imported {} samples{counts}, {} lost", imported.samples, imported.lost));
         if !imported.left_out.is_empty() {

@@ -1,14 +1,13 @@
 //! Opening the input of a reading command, and telling of its damage afterwards.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use trace_rs::output::{Access, Output};
-use trace_rs::read::FileKind;
-use trace_rs::{Error, ErrorKind, Result, Trace, limits, perf};
+use trace_rs::perf::Source;
+use trace_rs::{Error, ErrorKind, Result, Trace, limits};
 
 use crate::import::Binaries;
 use crate::terminal::escape_controls;
@@ -38,44 +37,30 @@ pub fn open(path: &Path) -> Result<Trace> {
     if is_stdin(path) {
         return Trace::from_reader(io::stdin().lock(), "standard input");
     }
-    let trace = Trace::open(path)?;
-    if !trace_rs::profile::unfinished(path).is_empty() {
-        let name = path.display();
-        warn(format_args!("another recording to {name} is unfinished; `trace-rs recover -i {name} -o OUT` saves it"));
-    }
-    Ok(trace)
-}
-
-/// What kind of file is at `path`, if it is a plain file.
-pub fn kind(path: &Path) -> Option<FileKind> {
-    let mut start = Vec::new();
-    path.is_file().then(|| File::open(path)?.take(FileKind::PREFIX as u64).read_to_end(&mut start))?.ok()?;
-    Some(FileKind::of(&start))
+    Trace::open(path).inspect(|_| warn_of_unfinished(path))
 }
 
 /// Opens a trace.dat or a perf.data.
 pub fn open_any(path: &Path, binaries: &Binaries) -> Result<Trace> {
-    let name = if is_stdin(path) { "standard input".to_owned() } else { path.display().to_string() };
-    let unreadable = |error| Error::io(format_args!("cannot read {name}"), error);
-    let mut stream: Box<dyn Read> = match path.metadata() {
-        _ if is_stdin(path) => Box::new(io::stdin().lock()),
-        Ok(_) if kind(path) == Some(FileKind::PerfData) => {
-            return binaries.import(perf::Input::File(File::open(path).map_err(unreadable)?), &name);
-        }
-        Ok(meta) if !meta.is_file() && !meta.is_dir() => Box::new(File::open(path).map_err(unreadable)?),
-        _ => return open(path),
-    };
-    let mut magic = Vec::new();
-    stream.by_ref().take(8).read_to_end(&mut magic).map_err(unreadable)?;
-    let mut stream = magic.chain(stream);
-    match FileKind::of(&magic) {
-        FileKind::PerfData => binaries.import(perf::Input::Stream(&mut stream), &name),
-        _ => Trace::from_reader(stream, &name),
+    if is_stdin(path) {
+        return binaries.open(Source::Stream(&mut io::stdin().lock(), "standard input"));
+    }
+    binaries.open(Source::Path(path)).inspect(|_| warn_of_unfinished(path))
+}
+
+fn warn_of_unfinished(path: &Path) {
+    if !trace_rs::profile::unfinished(path).is_empty() {
+        let name = path.display();
+        warn(format_args!("another recording to {name} is unfinished; `trace-rs recover -i {name} -o OUT` saves it"));
     }
 }
 
 /// Runs a command on traces, and then tells of their damage, also if it failed.
-pub fn with_traces(paths: &[PathBuf], binaries: &Binaries, command: impl FnOnce(&[Trace]) -> Result<()>) -> Result<ExitCode> {
+pub fn with_traces(
+    paths: &[PathBuf],
+    binaries: &Binaries,
+    command: impl FnOnce(&[Trace]) -> Result<()>,
+) -> Result<ExitCode> {
     let traces = paths.iter().map(|path| open_any(path, binaries)).collect::<Result<Vec<_>>>()?;
     match command(&traces) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(error),
@@ -117,7 +102,9 @@ pub fn finish(traces: &[Trace]) -> ExitCode {
     if damaged == 0 {
         return ExitCode::SUCCESS;
     }
-    warn("all that is readable was used; `trace-rs recover -i FILE -o OUT` saves it as a sound file");
+    if traces.iter().flat_map(Trace::damage).any(|error| error.kind() == ErrorKind::Damaged) {
+        warn("all that is readable was used; `trace-rs recover -i FILE -o OUT` saves it as a sound file");
+    }
     ExitCode::FAILURE
 }
 
@@ -125,7 +112,8 @@ pub fn finish(traces: &[Trace]) -> ExitCode {
 pub fn report_damage(trace: &Trace) -> bool {
     let damage = trace.damage();
     for error in damage.iter().take(limits::DAMAGE_REPORTS) {
-        warn(format_args!("{} is damaged: {error}", trace.name()));
+        let state = if error.kind() == ErrorKind::Damaged { "is damaged" } else { "cannot be read in full" };
+        warn(format_args!("{} {state}: {error}", trace.name()));
     }
     if damage.len() > limits::DAMAGE_REPORTS {
         warn(format_args!("{} has more damage than is listed", trace.name()));

@@ -5,10 +5,12 @@ mod dump;
 mod import;
 mod input;
 mod lookup;
+mod manual;
 #[cfg(target_os = "linux")]
 mod perf;
 mod recover;
 mod report;
+mod script;
 mod split;
 mod stacks;
 #[cfg(target_os = "linux")]
@@ -45,6 +47,9 @@ enum Command {
     Lookup(lookup::Args),
     Split(split::Args),
     Recover(recover::Args),
+    Script(script::Args),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 fn run(matches: &ArgMatches) -> Result<ExitCode> {
@@ -60,6 +65,9 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Lookup(args) => lookup::run(args),
         Command::Split(args) => split::run(args, matches.subcommand().map_or(matches, |(_, matches)| matches)),
         Command::Recover(args) => recover::run(args),
+        Command::Script(args) => script::run(args),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
     }
 }
 

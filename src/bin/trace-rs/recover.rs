@@ -26,7 +26,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let path = args.input.path();
     match &profile::unfinished(path)[..] {
-        [] if input::kind(path) == Some(FileKind::Journal) => from_journal(path, &args)?,
+        [] if FileKind::of_file(path) == Some(FileKind::Journal) => from_journal(path, &args)?,
         [] => from_trace(&input::open_any(path, &args.binaries)?, &args)?,
         [newest, older @ ..] => {
             from_journal(newest, &args)?;
@@ -58,10 +58,7 @@ fn from_journal(journal: &Path, args: &Args) -> Result<()> {
 }
 
 fn from_trace(trace: &Trace, args: &Args) -> Result<()> {
-    let (mut events, mut count) = (trace.events(), 0u64);
-    while events.next_readable().is_some() {
-        count += 1;
-    }
+    let count: u64 = trace.count_events().iter().sum();
     if count == 0 && !trace.is_latency() && !trace.damage().is_empty() {
         input::report_damage(trace);
         return Err(Error::damaged(format!("no event of {} can be recovered", trace.name())));

@@ -23,7 +23,7 @@ pub fn run(Args { flags, files }: Args) -> Result<ExitCode> {
     }
     let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
     let mut formats_compile = true;
-    let status = input::with_traces(&paths, &args.binaries, |traces| {
+    let status = input::with_traces(&paths, &flags.binaries, |traces| {
         if flags.check_events {
             formats_compile = listings::check_events(traces);
             return Ok(());

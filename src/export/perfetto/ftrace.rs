@@ -8,7 +8,7 @@ use super::{STATE_CLEARED, field, packet, sequence};
 use crate::export::protobuf::Message;
 use crate::print::{Printer, Style};
 use crate::profile::addresses::AddressNames;
-use crate::profile::{EventKind, Profile, Sample};
+use crate::profile::{Profile, Sample};
 use crate::read::Batch;
 use crate::schema::{EventFormat, Field, Value};
 use crate::{Event, Events, Trace};
@@ -87,9 +87,7 @@ impl<'a> Bundles<'a> {
     }
 
     fn shape(&self, format: &'a EventFormat) -> Shape<'a> {
-        let is_sample =
-            self.profile.events().iter().any(|event| event.type_id == format.id && event.kind != EventKind::Tracepoint);
-        if is_sample || (format.system == "perf" && format.name == "counter") {
+        if self.profile.is_own_type(format.id) && (self.profile.is_sample_type(format.id) || format.name == "counter") {
             return Shape::Elsewhere;
         }
         let of_kernel = matches!(format.system.as_str(), "ftrace" | "sched" | "power" | "irq" | "task");

@@ -80,9 +80,18 @@ impl Counts {
         Some(())
     }
 
-    pub(super) fn store(&mut self, event: String, time: u64, cpu: Option<u32>, thread: Option<u32>, count: [u64; 3], pipeline: &mut Pipeline) {
+    pub(super) fn store(
+        &mut self,
+        event: String,
+        time: u64,
+        cpu: Option<u32>,
+        thread: Option<u32>,
+        count: [u64; 3],
+        pipeline: &mut Pipeline,
+    ) {
         let [value, enabled, running] = count;
         self.stored += 1;
-        pipeline.write(move |writer| writer.count(&Count { event: &event, time, cpu, thread, value, enabled, running }));
+        pipeline
+            .write(move |writer| writer.count(&Count { event: &event, time, cpu, thread, value, enabled, running }));
     }
 }

@@ -173,7 +173,8 @@ impl Facts {
         let first = self.attrs.iter().position(|attr| attr.measures_cpu() && attr.rate != 0);
         let (attr, first) = (&self.attrs[index], first.map(|first| (first, &self.attrs[first])));
         first.is_some_and(|(position, first)| {
-            let is_twin = attr.kind == first.kind && attr.config != first.config && attr.config as u32 == first.config as u32;
+            let is_twin =
+                attr.kind == first.kind && attr.config != first.config && attr.config as u32 == first.config as u32;
             position == index || is_twin
         })
     }

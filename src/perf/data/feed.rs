@@ -9,12 +9,12 @@ use foldhash::HashMap;
 use super::counts::Counts;
 use super::facts::Facts;
 use super::stream::{Held, Sorter};
+use crate::limits;
 use crate::perf::attr::{Attr, branch, field, flag, kind::TRACEPOINT};
 use crate::perf::bytes::Bytes;
 use crate::perf::pipeline::{Pipeline, Track};
 use crate::perf::record::{Raw, Record, Sample, Stamp, context, kind};
 use crate::profile::EventKind;
-use crate::limits;
 
 /// The parts of a sample that are not stored, by their bits in `sample_type`.
 const NOT_CARRIED: [(u64, &str); 5] = [
@@ -47,7 +47,19 @@ pub(super) struct Feed {
 impl Feed {
     pub(super) fn new(big_endian: bool, facts: Rc<RefCell<Facts>>, pipeline: Pipeline) -> Self {
         let (counts, left_out, sorter, tracks, values, deferred) = Default::default();
-        Self { big_endian, facts, pipeline, counts, left_out, malformed: None, sorter, tracks, values, deferred, stated_lost: 0 }
+        Self {
+            big_endian,
+            facts,
+            pipeline,
+            counts,
+            left_out,
+            malformed: None,
+            sorter,
+            tracks,
+            values,
+            deferred,
+            stated_lost: 0,
+        }
     }
 
     pub(super) fn leave_out(&mut self, what: &'static str) {
@@ -130,10 +142,14 @@ impl Feed {
             let stamp = stamped(raw.stamp(attr)?).or((time == 0).then(Stamp::default))?;
             match raw.decode()? {
                 Record::LostSamples(count) if time == 0 => self.stated_lost = self.stated_lost.saturating_add(count),
-                Record::Other if raw.kind == kind::CALLCHAIN_DEFERRED => _ = self.deferred.remove(&(stamp.tid, { raw.body }.u64()?)),
+                Record::Other if raw.kind == kind::CALLCHAIN_DEFERRED => {
+                    _ = self.deferred.remove(&(stamp.tid, { raw.body }.u64()?))
+                }
                 record @ Record::Switch { .. } => {
                     let is_switch = |format: &super::facts::Format| format.name == "sched_switch";
-                    self.pipeline.store_switches(!(0..facts.attrs.len()).any(|event| facts.format(event).is_some_and(is_switch)));
+                    self.pipeline.store_switches(
+                        !(0..facts.attrs.len()).any(|event| facts.format(event).is_some_and(is_switch)),
+                    );
                     self.pipeline.record(stamp, record);
                 }
                 record => self.pipeline.record(stamp, record),
@@ -151,7 +167,11 @@ impl Feed {
         }
         let format = format.filter(|_| attr.has(field::RAW)).map(|format| (format.system.clone(), format.text.clone()));
         if attr.has(field::RAW) && format.is_none() {
-            self.leave_out(if attr.kind == TRACEPOINT { "the fields of tracepoints with no usable format" } else { "raw data" });
+            self.leave_out(if attr.kind == TRACEPOINT {
+                "the fields of tracepoints with no usable format"
+            } else {
+                "raw data"
+            });
         }
         self.pipeline.set_arch(facts.arch(), facts.attrs.iter().any(|attr| attr.has(field::STACK_USER)));
         let kind = if facts.is_cpu_time(event) { EventKind::Cpu } else { EventKind::Other };
@@ -189,7 +209,14 @@ impl Feed {
                 _ if id == sample.stamp.id || position == 0 && sample.stamp.id == 0 => sample.period = added,
                 Some(&event) => {
                     let time = self.pipeline.ordered(Stamp { time, cpu, ..Stamp::default() }).time;
-                    self.counts.store(facts.name(event), time, Some(cpu).filter(|&cpu| cpu != u32::MAX), Some(tid), [added, 0, 0], &mut self.pipeline);
+                    self.counts.store(
+                        facts.name(event),
+                        time,
+                        Some(cpu).filter(|&cpu| cpu != u32::MAX),
+                        Some(tid),
+                        [added, 0, 0],
+                        &mut self.pipeline,
+                    );
                 }
                 None => {}
             }

@@ -22,7 +22,8 @@ pub(super) fn sniff(start: &[u8]) -> Result<(bool, bool)> {
         b"PERFFILE" => start.get(8) == Some(&0),
         _ => return Err(not_perf()),
     };
-    let size = Bytes::new(&start[8..], big_endian).u64().ok_or_else(|| Error::damaged("the file ends in its header"))?;
+    let size =
+        Bytes::new(&start[8..], big_endian).u64().ok_or_else(|| Error::damaged("the file ends in its header"))?;
     Ok((big_endian, size == PIPE_HEADER as u64))
 }
 
@@ -53,7 +54,9 @@ impl Sections<'_> {
         limits::check("bytes in a section", len, limits::SECTION_BYTES)?;
         self.budget -= len;
         let mut bytes = vec![0; len as usize];
-        self.file.read_exact_at(&mut bytes, offset).map_err(|error| Error::io(format!("cannot read the {what}"), error))?;
+        self.file
+            .read_exact_at(&mut bytes, offset)
+            .map_err(|error| Error::io(format!("cannot read the {what}"), error))?;
         Ok(bytes)
     }
 }
@@ -70,7 +73,8 @@ pub(super) fn read(file: &File, big_endian: bool, facts: &mut Facts, damage: &mu
     for entry in attrs.chunks_exact(usize::try_from(entry_size).unwrap_or(usize::MAX).max(16)) {
         let (attr, ids) = entry.split_at(entry.len() - 16);
         let attr = Attr::parse(bytes(attr)).ok_or_else(|| Error::damaged("an event's description is too short"))?;
-        let ids = sections.read(&mut bytes(ids), "ids of an event").map_err(|error| damage.push(error)).unwrap_or_default();
+        let ids =
+            sections.read(&mut bytes(ids), "ids of an event").map_err(|error| damage.push(error)).unwrap_or_default();
         facts.add_attr(attr, Bytes::new(&ids, big_endian))?;
     }
     if facts.attrs.is_empty() {
@@ -84,13 +88,16 @@ pub(super) fn read(file: &File, big_endian: bool, facts: &mut Facts, damage: &mu
         return Ok(Data { offset, len: present });
     }
     // The oldest headers end before the set of features.
-    let numbers: Vec<u64> = (0..256).filter(|bit| word(1) >= FILE_HEADER && word(9 + bit / 64) >> (bit % 64) & 1 != 0).collect();
+    let numbers: Vec<u64> =
+        (0..256).filter(|bit| word(1) >= FILE_HEADER && word(9 + bit / 64) >> (bit % 64) & 1 != 0).collect();
     if numbers.contains(&feature::DIR_FORMAT) {
         return Err(Error::new(ErrorKind::Unsupported, THREADED));
     }
     let table = sections.read_at(offset + stated, 16 * numbers.len() as u64, "table of features");
     let table = table.map_err(|error| damage.push(error)).unwrap_or_default();
-    for (number, place) in numbers.into_iter().zip(table.chunks(16)).filter(|(number, _)| feature::USED.contains(number)) {
+    for (number, place) in
+        numbers.into_iter().zip(table.chunks(16)).filter(|(number, _)| feature::USED.contains(number))
+    {
         let what = format!("feature {number}");
         match sections.read(&mut bytes(place), &what) {
             Ok(body) if body.is_empty() || facts.add_feature(number, Bytes::new(&body, big_endian)).is_some() => {}

@@ -53,7 +53,13 @@ impl RecordedHost {
     fn binary(&self, map: &Mmap, place: &Place, time: u64) -> Result<Elf, &'static str> {
         let (id, provenance) = (self.build_id(map, map.path), self.provenance(time));
         if map.path == b"[vdso]" {
-            let is_same = |elf: &Elf| if id.is_empty() { provenance.is_local && elf.is_64 == (map.start >> 32 != 0) } else { elf.has_build_id(&id) };
+            let is_same = |elf: &Elf| {
+                if id.is_empty() {
+                    provenance.is_local && elf.is_64 == (map.start >> 32 != 0)
+                } else {
+                    elf.has_build_id(&id)
+                }
+            };
             let own = process::vdso(std::process::id()).filter(is_same);
             return own.or_else(|| self.search.binary(place, &id)).ok_or("it is another kernel's");
         }
@@ -66,7 +72,9 @@ impl RecordedHost {
             return self.search.binary(place, &id).ok_or_else(reason);
         }
         let (elf, meta) = provenance.open(&place.path, &self.search)?;
-        let overlaps = |offset: u64, size: u64| offset < map.offset.saturating_add(map.len) && map.offset < offset.saturating_add(size);
+        let overlaps = |offset: u64, size: u64| {
+            offset < map.offset.saturating_add(map.len) && map.offset < offset.saturating_add(size)
+        };
         let fits = elf.segments.iter().any(|segment| segment.executable && overlaps(segment.offset, segment.size))
             && map.offset.saturating_add(map.len) <= meta.len().next_multiple_of(64 << 10);
         let is_other = self.search.sysroot.is_none() && map.inode != 0 && map.inode != meta.ino();
@@ -85,11 +93,13 @@ impl RecordedHost {
         // An address of zero was hidden from the recorder, so there is no telling where the kernel lay.
         (loaded != 0 && !anchor.is_empty()).then_some(())?;
         let shift = |list: &mut Kallsyms| Some(list.address_of(anchor)?.wrapping_sub(loaded));
-        let this_host = facts.host.as_deref().zip(facts.release.as_deref()).map(|(h, r)| provenance::is_this_machine(h, r));
+        let this_host =
+            facts.host.as_deref().zip(facts.release.as_deref()).map(|(h, r)| provenance::is_this_machine(h, r));
         let this_kernel = same_build_id(&kernel::running_build_id(), &id);
         if this_kernel || id.is_empty() && this_host == Some(true) {
             let mut list = kernel::running_kallsyms();
-            let since_boot = self.written.zip(provenance::boot_time()).is_none_or(|((written, _), boot)| written >= boot);
+            let since_boot =
+                self.written.zip(provenance::boot_time()).is_none_or(|((written, _), boot)| written >= boot);
             match shift(&mut list) {
                 Some(0) if since_boot => {
                     self.same_boot = Some(kernel::running_modules());
@@ -145,7 +155,11 @@ impl Host for RecordedHost {
         let chosen: Vec<PathBuf> = chosen.chain(self.search.sysroot.iter().map(|root| under(root, &in_tmp))).collect();
         let local = || {
             // Anyone can write to /tmp, so the file must be from a user who could have altered the recording anyway.
-            let trusted = [Some(0), self.written.map(|written| written.1), Path::new("/proc/self").metadata().ok().map(|m| m.uid())];
+            let trusted = [
+                Some(0),
+                self.written.map(|written| written.1),
+                Path::new("/proc/self").metadata().ok().map(|m| m.uid()),
+            ];
             let opened = self.provenance(0).is_local.then(|| open_regular(&in_tmp, false).ok())?;
             opened.filter(|(_, meta)| trusted.contains(&Some(meta.uid())) && meta.nlink() == 1)
         };

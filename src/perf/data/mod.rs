@@ -26,7 +26,7 @@ use crate::format::id;
 use crate::output::Output;
 use crate::profile::{Machine, ProfileWriter};
 use crate::symbolize::Search;
-use crate::{Error, ErrorKind, Result, Trace, limits};
+use crate::{Error, ErrorKind, Result, limits};
 
 /// What an import found.
 #[derive(Clone, Debug, Default)]
@@ -81,18 +81,12 @@ pub fn import(input: Input, output: Output, search: &Search, progress: &dyn Fn(f
         let mut spool = tempfile::tempfile()?;
         io::copy(&mut start.chain(source), &mut spool).map(|_| spool)
     };
-    let spooled = meta.is_none().then(|| spool(source)).transpose().map_err(|error| Error::io("cannot copy the input", error))?;
+    let spooled =
+        meta.is_none().then(|| spool(source)).transpose().map_err(|error| Error::io("cannot copy the input", error))?;
     let mut file = spooled.or(file).ok_or_else(|| Error::invalid("there is no input"))?;
     let data = header::read(&file, big_endian, &mut job.facts, &mut job.damage)?;
     file.seek(SeekFrom::Start(data.offset.min(i64::MAX as u64)))?;
     job.run(&mut file.take(data.len), data.offset, output, &|done| progress(done as f64 / data.len as f64))
-}
-
-/// Imports a perf.data into a scratch file and opens that as `name`. The input's damage becomes the trace's.
-pub fn open(input: Input, name: &str, search: &Search, progress: &dyn Fn(f64)) -> Result<(Trace, Imported)> {
-    let (trace, imported) = super::scratch(name, |output| import(input, output, search, progress).map_err(|error| error.context(name)))?;
-    imported.damage.iter().cloned().for_each(|error| trace.note_damage(error));
-    Ok((trace, imported))
 }
 
 struct Job<'a> {
@@ -107,7 +101,8 @@ impl Job<'_> {
     fn run(mut self, records: &mut dyn Read, offset: u64, output: Output, progress: &dyn Fn(u64)) -> Result<Imported> {
         let writer = ProfileWriter::new(output, &machine(&self.facts), false)?;
         let facts = Rc::new(RefCell::new(self.facts));
-        let host = RecordedHost { facts: facts.clone(), search: self.search.clone(), written: self.written, same_boot: None };
+        let host =
+            RecordedHost { facts: facts.clone(), search: self.search.clone(), written: self.written, same_boot: None };
         let pipeline = Pipeline::new(writer, Box::new(host), self.search.clone())?;
         let mut feed = Feed::new(self.big_endian, facts.clone(), pipeline);
         match Reader::new(records, offset, &mut feed).run(progress) {
@@ -116,10 +111,14 @@ impl Job<'_> {
         }
         feed.finish(offset);
         if let Some((count, at)) = feed.malformed {
-            self.damage.push(Error::damaged(format!("{count} malformed records were skipped")).in_section("data").at(at));
+            self.damage
+                .push(Error::damaged(format!("{count} malformed records were skipped")).in_section("data").at(at));
         }
         if facts.borrow().attrs.is_empty() {
-            return Err(self.damage.pop().unwrap_or_else(|| Error::damaged("the recording ends before it describes an event")));
+            return Err(self
+                .damage
+                .pop()
+                .unwrap_or_else(|| Error::damaged("the recording ends before it describes an event")));
         }
         let (samples, counts, lost) = (feed.pipeline.samples, feed.counts.stored, feed.pipeline.lost);
         let mut finished = feed.pipeline.finish()?;
@@ -141,8 +140,14 @@ fn machine(facts: &Facts) -> Machine {
         Some(11) => "tai",
         _ => "perf",
     };
-    let word = |name: &Option<String>| name.as_deref().filter(|name| !name.is_empty()).unwrap_or("unknown").replace(char::is_whitespace, "_");
+    let word = |name: &Option<String>| {
+        name.as_deref().filter(|name| !name.is_empty()).unwrap_or("unknown").replace(char::is_whitespace, "_")
+    };
     let names = [&facts.host, &facts.release, &facts.machine];
-    let uname = if names.iter().any(|name| name.is_some()) { format!("Linux {}", names.map(word).join(" ")) } else { String::new() };
+    let uname = if names.iter().any(|name| name.is_some()) {
+        format!("Linux {}", names.map(word).join(" "))
+    } else {
+        String::new()
+    };
     Machine { cpus: facts.cpus.clamp(1, limits::CPUS as u32), clock: clock.into(), uname }
 }

@@ -62,7 +62,8 @@ impl Chunks {
     /// Reads on, into a chunk that starts with what is unread. `false` if nothing more came.
     pub(super) fn fill(&mut self, input: &mut dyn Read) -> io::Result<bool> {
         let spare = self.earlier.pop_front_if(|chunk| Rc::strong_count(chunk) == 1);
-        let mut chunk = spare.and_then(Rc::into_inner).filter(|chunk| chunk.len() == CHUNK).unwrap_or_else(|| vec![0; CHUNK]);
+        let mut chunk =
+            spare.and_then(Rc::into_inner).filter(|chunk| chunk.len() == CHUNK).unwrap_or_else(|| vec![0; CHUNK]);
         let kept = self.unread().len();
         chunk[..kept].copy_from_slice(self.unread());
         let (mut end, mut result) = (kept, Ok(()));

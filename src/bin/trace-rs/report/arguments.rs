@@ -148,6 +148,9 @@ pub struct Flags {
     #[arg(long, help_heading = "Instead of events")]
     pub version: bool,
 
+    #[command(flatten)]
+    pub binaries: crate::import::Binaries,
+
     // trace-cmd's flags that are refused by name.
     #[arg(long, hide = true)]
     profile: bool,
@@ -193,8 +196,6 @@ pub struct File {
 pub struct Args {
     pub flags: Flags,
     pub files: Vec<File>,
-    #[command(flatten)]
-    pub binaries: crate::import::Binaries,
 }
 
 impl clap::FromArgMatches for Args {
