@@ -292,17 +292,16 @@ pub struct EventBatches {
     events: Events,
     type_id: u16,
     schema: SchemaRef,
+    /// The trace, until its damage has been told of.
+    unchecked: Option<Trace>,
 }
 
 impl EventBatches {
     /// Prepares to read the events called `name`, as [`Formats::find`](crate::schema::Formats::find) takes it.
     pub fn new(trace: &Trace, name: &str) -> Result<Self> {
-        let missing =
-            || Error::new(crate::ErrorKind::NotFound, format!("{} has no event called {name:?}", trace.name()));
-        let (type_id, tables, collector) =
-            (trace.formats().find(name).ok_or_else(missing)?.id, Tables::new(trace), Collector::new(trace));
-        let events = trace.events().only(|format| format.id == type_id || collector.names.learns_from(format.id));
-        Ok(Self { schema: tables.batch(&Rows::new(type_id))?.schema(), tables, collector, events, type_id })
+        let (type_id, tables, collector) = (trace.format(name)?.id, Tables::new(trace), Collector::new(trace));
+let events = trace.events().only(|format| format.id == type_id || collector.names.learns_from(format.id));
+        Ok(Self { schema: tables.batch(&Rows::new(type_id))?.schema(), tables, collector, events, type_id, unchecked: Some(trace.clone()) })
     }
 }
 
@@ -319,7 +318,8 @@ impl Iterator for EventBatches {
             }
             self.collector.names.learn(&event);
         }
-        (rows.bytes > 0).then(|| self.tables.batch(&rows).map_err(|error| ArrowError::ExternalError(error.into())))
+        let batch = if rows.bytes > 0 { self.tables.batch(&rows) } else { Err(self.unchecked.take()?.check().err()?) };
+        Some(batch.map_err(|error| ArrowError::ExternalError(error.into())))
     }
 }
 

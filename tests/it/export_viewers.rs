@@ -96,10 +96,13 @@ fn perfetto_has_every_event_with_its_time_and_fields() {
                 "{} {} {losses} {}",
                 count("sched_switch"),
                 count("irq_handler_entry") + count("softirq_entry"),
-                count("print")
+                count("print").saturating_sub(2)
             ),
             "{name}"
         );
+        // The other two markers are `B|42|frame` and `E|42`.
+        let frames = query("select count(*) from slice where name = 'frame' and dur > 0");
+        assert_eq!(frames, count("print").min(1).to_string());
     }
     let Some(stock) = tool("trace-cmd") else { return };
     let path = testdata("traces/x86_64-6.12-sched-irq.v7-none.dat");

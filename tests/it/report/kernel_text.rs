@@ -68,6 +68,14 @@ fn compare(file: &Path, kernel_text: &str) {
         if theirs.contains("HAS UNSAFE POINTER FIELD") {
             continue;
         }
+        // The kernel spells a cpumask as a mask, and trace-cmd as a list.
+        if ours.name == "demo_cpumask" {
+            let (mask, list) = (theirs.rsplit(',').next().unwrap(), ours.body.trim().strip_prefix("cpus=").unwrap());
+            let ranges = list.split(',').map(|part| part.split_once('-').unwrap_or((part, part)));
+            let cpus = ranges.flat_map(|(first, last)| first.parse::<u32>().unwrap()..=last.parse().unwrap());
+            assert_eq!(format!("{:08x}", cpus.map(|cpu| 1u32 << cpu).sum::<u32>()), mask, "{file:?}");
+            continue;
+        }
         let format = latin1(&trace.formats().find(ours.name).unwrap().print_fmt);
         let kernel = words(theirs.strip_prefix(&format!("{}:", ours.name)).unwrap_or(theirs));
         let our_words = words(ours.body);

@@ -86,7 +86,10 @@ fn compare_corpus(flags: &[&str], applies: impl Fn(&Trace) -> bool + Sync) {
         }
         let ours = ours(file, flags);
         assert!(!ours.contains("[FAILED TO PARSE]"), "{file:?}");
-        match theirs(&trace_cmd, file, flags) {
+        // Once in hundreds of runs, trace-cmd misreads the clock of an old file. Two runs out of three decide.
+        let run = || theirs(&trace_cmd, file, flags);
+        let first = run();
+        match if first.as_ref() == Some(&ours) || first == run() { first } else { run() } {
             Some(theirs) => assert_same(&theirs, &ours, flags, file),
             // Its two known crashes: on `__get_rel_dynamic_array_len`, and on a filter where there are instances.
             None => assert!(ours.contains(" demo_odd: ") || trace.buffers().len() > 1, "trace-cmd crashed on {file:?}"),

@@ -1,0 +1,58 @@
+//! The Rust side of the races of the libraries: `iterate FILE`, `text FILE` and `lookup`.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use trace_rs::print::{Printer, Style};
+use trace_rs::profile::Symbols;
+use trace_rs::{Result, Trace};
+
+/// Goes through all events in order, as `iterate.c` does.
+fn iterate(trace: &Trace, with_text: bool) -> Result<()> {
+    let (mut events, mut sum) = (trace.events(), 0u64);
+    let mut printer = with_text.then(|| Printer::new(trace, Style::default()));
+    while let Some(event) = events.next()? {
+        let size = printer.as_mut().map_or(event.data().len(), |printer| printer.text(&event).len());
+        sum = sum.wrapping_add(event.time()).wrapping_add(size as u64 + u64::from(event.cpu()));
+    }
+    println!("{sum}");
+    Ok(())
+}
+
+/// The least nanoseconds that `probe` takes for a key, in five rounds over all keys.
+fn time(keys: &[(u32, u64)], probe: impl Fn(u32, u64) -> u64) -> f64 {
+    let round = |_| {
+        let start = Instant::now();
+        black_box(keys.iter().fold(0u64, |sum, &(pid, address)| sum.wrapping_add(probe(pid, address))));
+        start.elapsed().as_secs_f64() * 1e9 / keys.len() as f64
+    };
+    (0..5).map(round).fold(f64::INFINITY, f64::min)
+}
+
+/// Prints the nanoseconds of a look-up among a million addresses, and those of a bare hash map on the same keys.
+fn lookup() -> Result<()> {
+    const PIDS: u32 = 10;
+    const ADDRESSES: u64 = 100_000;
+    let address = |index: u64| 0x5555_5555_0000 + 24 * index;
+    let mut symbols = Symbols::default();
+    for pid in 0..PIDS {
+        let line = |index| format!("/usr/bin/app function_{} {:x} {:x}\n", index / 8, address(index & !7), address(index));
+        symbols.add(format!("{pid:x} {ADDRESSES}\n{}", (0..ADDRESSES).map(line).collect::<String>()).as_bytes())?;
+    }
+    let mut keys: Vec<_> = (0..PIDS).flat_map(|pid| (0..ADDRESSES).map(move |index| (pid, address(index)))).collect();
+    let bare: foldhash::HashMap<_, _> = keys.iter().map(|&key| (key, key.1)).collect();
+    keys.sort_by_key(|&(pid, address)| (address + u64::from(pid)).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let ours = time(&keys, |pid, address| {
+        let symbol = symbols.lookup(pid, address).expect("every key is in the table");
+        symbol.vma_start + (symbol.name().len() + symbol.file().len()) as u64
+    });
+    println!("{ours} {}", time(&keys, |pid, address| bare[&(pid, address)]));
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [work, path] => iterate(&Trace::open(path)?, work == "text"),
+        _ => lookup(),
+    }
+}
