@@ -12,7 +12,7 @@ EVENTS = "-e sched -e irq -e timer -e syscalls -e kmem -e net -e tcp -e sock -e 
 RECORDINGS = {
     "events": ("--cpus 4", f"trace-cmd record -b 50000 {EVENTS} {STRESS} -t 6"),
     "function": ("--cpus 2", f"trace-cmd record -b 30000 -p function {STRESS} -t 1"),
-    "graph": ("--cpus 2", f"trace-cmd record -b 30000 -p function_graph {STRESS} -t 1"),
+    "graph": ("--cpus 2", "trace-cmd record -b 30000 -p function_graph -cF sh -c 'ls -lR /sys/devices | gzip | md5sum'"),
     "stacks": ("--cpus 2", f"trace-cmd record -b 30000 -T -e sched -e kmem:kmalloc {STRESS} -t 12"),
     "big-endian": ("--arch s390x", f"trace-cmd record -b 50000 {EVENTS.replace(' -e tlb', '')} {STRESS} -t 6"),
     "64-cpus": ("--cpus 64", "trace-cmd record -b 1000 -e sched -e raw_syscalls stress-ng --switch 64 -t 6"),

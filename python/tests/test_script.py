@@ -25,7 +25,8 @@ def under_both(tmp_path, *recording):
     output(COMMAND, "convert", "-i", data, "-o", dat)
     ours = [output(COMMAND, "script", "-i", path, "-s", BOTH, recording[-2].name).splitlines() for path in (data, dat)]
     assert ours[0] == ours[1]
-    return theirs, ours[0]
+    # Before `trace_begin`, perf's own `Util` may advise on packages.
+    return theirs[theirs.index(ours[0][0]) :], ours[0]
 
 
 def test_samples_print_as_under_perf(workloads, tmp_path):
