@@ -40,7 +40,8 @@ def sched__sched_switch(
 
 
 def kmem__kmalloc(name, context, cpu, secs, ns, pid, comm, callchain, call_site, ptr, bytes_req, bytes_alloc, gfp_flags, *rest):
-    print(name, call_site, ptr, bytes_req, gfp_flags, rest[0], symbol_str(name, "gfp_flags", gfp_flags))
+    # perf does not extend the sign of an `int`.
+    print(name, call_site, ptr, bytes_req, gfp_flags, rest[0] & 0xFFFFFFFF, symbol_str(name, "gfp_flags", gfp_flags))
 
 
 def sched__sched_process_exit(name, *arguments):

@@ -21,6 +21,8 @@ pub(super) struct Counts {
     /// What the round in progress has added.
     round: Vec<(Key, [u64; 3])>,
     rounds: u64,
+    /// Whether perf was asked for one sum over all CPUs and threads, as it is by default.
+    summed: bool,
     pub stored: u64,
 }
 
@@ -54,13 +56,26 @@ impl Counts {
         Some(())
     }
 
+    pub(super) fn configure(&mut self, mut body: Bytes) -> Option<()> {
+        const GLOBAL_AGGREGATION: (u64, u64) = (0, 1);
+        for _ in 0..body.u64()? {
+            self.summed |= (body.u64()?, body.u64()?) == GLOBAL_AGGREGATION;
+        }
+        Some(())
+    }
+
     pub(super) fn add(&mut self, mut body: Bytes, facts: &Facts) -> Option<()> {
         let (event, cpu, thread) = (*facts.ids.get(&body.u64()?)?, body.u32()? as usize, body.u32()? as usize);
         let cpu = self.own_cpus.get(&event).unwrap_or(&self.cpus).get(cpu).copied().flatten();
         let key = (event, cpu, self.threads.get(thread).copied().flatten());
         let totals = [body.u64()?, body.u64()?, body.u64()?];
         let before = self.totals.insert(key, totals).unwrap_or_default();
-        self.round.push((key, std::array::from_fn(|index| totals[index].saturating_sub(before[index]))));
+        let added: [u64; 3] = std::array::from_fn(|index| totals[index].saturating_sub(before[index]));
+        let key = if self.summed { (event, None, None) } else { key };
+        match self.round.last_mut().filter(|last| last.0 == key) {
+            Some((_, sum)) => *sum = std::array::from_fn(|index| sum[index].saturating_add(added[index])),
+            None => self.round.push((key, added)),
+        }
         Some(())
     }
 

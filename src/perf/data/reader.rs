@@ -23,6 +23,7 @@ mod kind {
     pub const AUXTRACE: u32 = 71;
     pub const THREAD_MAP: u32 = 73;
     pub const CPU_MAP: u32 = 74;
+    pub const STAT_CONFIG: u32 = 75;
     pub const STAT: u32 = 76;
     pub const STAT_ROUND: u32 = 77;
     pub const EVENT_UPDATE: u32 = 78;
@@ -232,6 +233,7 @@ impl<'a> Reader<'a> {
             },
             kind::CPU_MAP => counts.cpus = cpu_list(body).unwrap_or_default(),
             kind::THREAD_MAP => counts.set_threads(body)?,
+            kind::STAT_CONFIG => counts.configure(body)?,
             kind::STAT => counts.add(body, facts)?,
             kind::STAT_ROUND => counts.end_round(body, facts, pipeline)?,
             _ => {}
