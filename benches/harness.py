@@ -93,6 +93,12 @@ class Bench:
         """The folder of the two large traces."""
         return Path(shell(str(SHARED / "tools/large-traces")))
 
+    @functools.cached_property
+    def library(self) -> Path:
+        """The program `library.rs`, built as `ours` was."""
+        self.built(f"cargo build --profile {self.ours.parent.name} --example library-bench")
+        return self.ours.parent / "examples/library-bench"
+
     @property
     def scratch(self) -> Path:
         """A name for an output."""

@@ -15,7 +15,6 @@ RECORDINGS = {
     "graph": ("--cpus 2", "trace-cmd record -b 30000 -p function_graph -cF sh -c 'ls -lR /sys/devices | gzip | md5sum'"),
     "stacks": ("--cpus 2", f"trace-cmd record -b 30000 -T -e sched -e kmem:kmalloc {STRESS} -t 12"),
     "big-endian": ("--arch s390x", f"trace-cmd record -b 50000 {EVENTS.replace(' -e tlb', '')} {STRESS} -t 6"),
-    "64-cpus": ("--cpus 64", "trace-cmd record -b 1000 -e sched -e raw_syscalls stress-ng --switch 64 -t 6"),
 }
 
 
@@ -24,5 +23,16 @@ def fresh(bench: Bench, name: str, compression: str = "zstd") -> Path:
     options, job = RECORDINGS[name]
     guest = f"{SHARED}/tools/guest-record {options} --mem 2048 --packages stress-ng --out guest job.sh"
     recorded = bench.made(f"{name}.dat", f"echo {shlex.quote(job)} >job.sh; {guest}; mv guest/trace.dat {name}.dat")
-    convert = f"{bench.peers}/trace-cmd convert -i {recorded} --compression {compression} -o part"
-    return bench.made(f"{name}.{compression}.dat", f"{convert}; mv part {name}.{compression}.dat")
+    return recorded if compression == "zstd" else stored(bench, recorded, compression)
+
+
+def stored(bench: Bench, path: Path, compression: str) -> Path:
+    """A trace as trace-cmd converts it."""
+    name = f"{path.stem}.{compression}.dat"
+    return bench.made(name, f"{bench.peers}/trace-cmd convert -i {path} --compression {compression} -o part; mv part {name}")
+
+
+def many_cpus(bench: Bench, compression: str = "zstd") -> Path:
+    """The recording `events`, dealt out over 256 CPUs."""
+    spread = bench.made("256-cpus.dat", f"{bench.library} spread {fresh(bench, 'events')} 256-cpus.dat")
+    return stored(bench, spread, compression)

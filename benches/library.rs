@@ -1,10 +1,15 @@
 //! The Rust side of the races of the libraries: `iterate FILE`, `text FILE` and `lookup`.
+//! `spread IN OUT` makes their input with many CPUs.
 
 use std::hint::black_box;
+use std::path::Path;
 use std::time::Instant;
 
+use trace_rs::format::{Metadata, id};
+use trace_rs::output::{Access, Output};
 use trace_rs::print::{Printer, Style};
 use trace_rs::profile::Symbols;
+use trace_rs::write::{BufferId, Settings, Writer};
 use trace_rs::{Result, Trace};
 
 /// Goes through all events in order, as `iterate.c` does.
@@ -50,9 +55,26 @@ fn lookup() -> Result<()> {
     Ok(())
 }
 
+/// Writes a trace's events again, a few in a row on each of 256 CPUs.
+fn spread(trace: &Trace, path: &str) -> Result<()> {
+    let settings = Settings { layout: trace.layout(), ..Settings::default() };
+    let mut writer = Writer::new(Output::create(Path::new(path), Access::Shared)?, settings)?;
+    let (mut events, mut count) = (trace.events(), 0u32);
+    while let Some(event) = events.next()? {
+        writer.event(BufferId::TOP, (count / 4).wrapping_mul(0x9e37_79b9) >> 24, event.time(), event.data())?;
+        count += 1;
+    }
+    let text = |section| trace.view(section, |view| view.text(section).map(<[u8]>::to_vec)).unwrap_or_default();
+    let [kallsyms, printk, cmdlines] = [id::KALLSYMS, id::PRINTK, id::CMDLINES].map(text);
+    let mut metadata = Metadata { kallsyms, printk, cmdlines, ..Metadata::default() };
+    trace.formats().iter().for_each(|format| metadata.add_format(&format.system, format.text.clone()));
+    writer.finish(metadata)
+}
+
 fn main() -> Result<()> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [work, path] => iterate(&Trace::open(path)?, work == "text"),
+        [_, path, to] => spread(&Trace::open(path)?, to),
         _ => lookup(),
     }
 }

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from harness import PROJECT, Bench, Figure, Race, shell
-from inputs import fresh
+from inputs import fresh, many_cpus
 
 
 def races(bench: Bench) -> Iterator[Race | Figure]:
     built = bench.ours.parent
-    rust, ours, peer = built / "examples/library-bench", bench.work / "iterate", bench.work / "iterate-peer"
-    bench.built(f"cargo build --profile {built.name} --example library-bench")
+    rust, ours, peer = bench.library, bench.work / "iterate", bench.work / "iterate-peer"
     bench.built(f"cargo build --profile {built.name} --package trace-rs-capi")
     source = PROJECT / "benches/iterate.c"
     bench.built(f"cc -O2 {source} -Icapi/include -L{built} -Wl,-rpath,{built} -ltrace_rs -o {ours}")
@@ -21,7 +20,7 @@ def races(bench: Bench) -> Iterator[Race | Figure]:
         "large funcgraph, zstd": bench.large / "x86_64-6.12-funcgraph.v7-zstd.dat",
         "large funcgraph, none": bench.large / "x86_64-6.12-funcgraph.v7-none.dat",
         "fresh events": fresh(bench, "events"),
-        "fresh 64-cpus": fresh(bench, "64-cpus"),
+        "256 CPUs": many_cpus(bench),
         "small": PROJECT / "testdata/traces/x86_64-6.12-date.v7-zstd.dat",
     }
     for name, path in traces.items():

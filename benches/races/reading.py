@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import SHARED, Bench, Race
-from inputs import RECORDINGS, fresh
+from inputs import RECORDINGS, fresh, many_cpus
 
 RECORDED = SHARED / "corpus/recorded"
 FILTER = "-F 'sched_switch: prev_pid > 100'"
@@ -23,6 +23,7 @@ def races(bench: Bench) -> Iterator[Race]:
     for name in RECORDINGS:
         yield race(f"`report`, fresh {name}", "report", fresh(bench, name), 20, 10)
     events = fresh(bench, "events")
+    yield race("`report`, 256 CPUs", "report", many_cpus(bench))
     yield race("`report`, fresh events, zlib", "report", fresh(bench, "events", "zlib"))
     for flags in ["-N", "-R", "-l", "-t", "-w", "--ts-diff", "--cpu 1", "--pid 1", "-I -S"]:
         yield race(f"`report {flags}`, fresh events", f"report {flags}", events)

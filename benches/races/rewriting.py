@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import SHARED, Bench, Figure, Race, shell
-from inputs import fresh
+from inputs import fresh, many_cpus
 
 
 def races(bench: Bench) -> Iterator[Race | Figure]:
@@ -29,7 +29,8 @@ def races(bench: Bench) -> Iterator[Race | Figure]:
         f"large {name}": [bench.large / f"x86_64-6.12-{name}.v7-{form}.dat" for form in ["none", "zstd"]]
         for name in ["mixed", "funcgraph"]
     }
-    traces |= {f"fresh {name}": [fresh(bench, name, form) for form in ["none", "zstd"]] for name in ["events", "64-cpus"]}
+    traces["fresh events"] = [fresh(bench, "events", form) for form in ["none", "zstd"]]
+    traces["256 CPUs"] = [many_cpus(bench, form) for form in ["none", "zstd"]]
     for name, (plain, packed) in traces.items():
         yield race(f"`convert` to zstd, {name}", "convert --compression zstd", plain)
         yield race(f"`convert` to none, {name}", "convert --compression none", packed)
