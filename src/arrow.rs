@@ -8,6 +8,8 @@ use arrow_array::{ArrayRef, ArrowPrimitiveType, ListArray, PrimitiveArray, Recor
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{ArrowError, Field as Column, SchemaRef};
 
+use crate::limits::{self, Budget};
+use crate::metered::event_limit;
 use crate::print::{Printer, Style};
 use crate::profile::addresses::AddressNames;
 use crate::profile::{NameLearner, Profile, Sample, StackId};
@@ -40,6 +42,7 @@ pub(crate) struct Tables {
     stack_bytes: Vec<u32>,
     host: String,
     id: String,
+    budget: Budget,
 }
 
 /// Events of one type, copied out of their pages.
@@ -91,14 +94,15 @@ impl Collector {
     #[inline]
     pub fn push(&mut self, tables: &Tables, event: &Event<'_>, rows: &mut Rows) -> usize {
         let (pid, time, mut data) = (event.pid(), event.time(), event.data());
-        let mut bytes = size_of::<Row>() + data.len();
+        let mut bytes = size_of::<Row>() + data.len() + event.trace().buffers()[event.buffer()].name.len();
         if tables.profile.is_sample_type(rows.type_id) {
             let sample = tables.profile.sample(event).unwrap_or_default();
             bytes += tables.stack_bytes[sample.stack.index()] as usize + size_of::<Sample>();
             rows.samples.push(sample);
             data = if tables.profile.is_tracepoint_type(rows.type_id) { Sample::tracepoint_data(data) } else { data };
         } else if tables.addresses.holds_addresses(rows.type_id) {
-            bytes += 4 * data.len();
+            bytes +=
+                tables.addresses.frames(rows.type_id, pid, data).map(|named| named.label().len() + 16).sum::<usize>();
         }
         if let Some(lost) = event.lost() {
             rows.losses.push((rows.rows.len(), lost.count().map_or(-1, |count| count as i64)));
@@ -200,6 +204,7 @@ impl Tables {
             stack_bytes,
             host: trace.host_name().unwrap_or_default(),
             id,
+            budget: event_limit(std::slice::from_ref(trace)).budget("bytes of output", trace.size()),
             trace: trace.clone(),
         }
     }
@@ -215,7 +220,8 @@ impl Tables {
             }
         };
         let bytes = rows.bytes + format.map_or(0, |format| format.own_fields().iter().map(field_bytes).sum());
-        crate::limits::check("bytes in a batch of a table", bytes as u64, crate::limits::SECTION_BYTES)?;
+        limits::check("bytes in a batch of a table", bytes as u64, limits::SECTION_BYTES)?;
+        self.budget.spend(bytes)?;
 
         let (each, text) = (|| rows.rows.iter(), |start: u32, end: u32| &rows.texts[start as usize..end as usize]);
         let mut losses = vec![0; rows.rows.len()];

@@ -24,6 +24,7 @@
 
 mod error;
 mod expr;
+mod metered;
 mod parallel;
 mod validate;
 
@@ -48,6 +49,7 @@ pub mod symbolize;
 pub mod write;
 
 pub use error::{Error, ErrorKind, Result};
+pub use metered::Metered;
 pub use read::{Event, Events, Trace};
 pub use validate::validate;
 

@@ -14,6 +14,8 @@ use trace_rs_fuzz::{Contents, SEPARATOR, layout, output, scratch, seeds, some_pa
 
 const IS_JOURNAL: u8 = 0x80;
 const WITHOUT_TABLES: u8 = 0x40;
+/// Tables that are indexed by type id make our own high ids slow, so most inputs have ids from 100 up.
+const HIGH_IDS: u8 = 0x20;
 
 /// The profile that gives the formats, and its journal.
 fn model() -> &'static (Vec<u8>, Trace) {
@@ -47,7 +49,26 @@ fn first_inputs() -> Vec<Vec<u8>> {
         (WITHOUT_TABLES, parts.join(SEPARATOR)),
         (IS_JOURNAL, unpacked(&journal[24..28], &journal[32..])),
     ];
-    bodies.iter().flat_map(|(kind, body)| (0..8).map(move |export| [&[kind | export], &body[..]].concat())).collect()
+    let mut inputs: Vec<_> = bodies
+        .iter()
+        .flat_map(|(kind, body)| (0..8).map(move |export| [&[kind | export], &lowered(body)[..]].concat()))
+        .collect();
+    inputs.push([&[HIGH_IDS | 1], &bodies[0].1[..]].concat());
+    inputs
+}
+
+/// `bytes` with the type ids from 40000 made into those from 100, as varints, in payloads and in format files.
+fn lowered(bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    for at in 0..bytes.len() {
+        match &mut bytes[at..] {
+            [low @ 0xc0..0xc8, middle @ 0xb8, high @ 2, ..] => (*low, *middle, *high) = (*low + 36, 0x80, 0),
+            [low @ 0x40..0x48, high @ 0x9c, ..] => (*low, *high) = (*low + 36, 0),
+            [b' ', first @ b'4', b'0', third @ b'0', ..] => (*first, *third) = (b'0', b'1'),
+            _ => {}
+        }
+    }
+    bytes
 }
 
 fn from_journal(segments: &[u8]) -> Option<Trace> {
@@ -57,14 +78,19 @@ fn from_journal(segments: &[u8]) -> Option<Trace> {
     profile::recover(&scratch("journal"), output()).ok().map(|_| written())
 }
 
-fn from_parts(input: &[u8], with_tables: bool) -> Option<Trace> {
+fn from_parts(input: &[u8], choice: u8) -> Option<Trace> {
     let parts: Vec<_> = some_parts(input).collect();
     let [tables, symbols, maps, printk, ref payloads @ ..] = parts[..] else { return None };
     let tables = Encoder::new(Endian::Little).u32(1).u32(tables.len() as u32).bytes(&packed(tables)).take();
     let options = [(id::PID_SYMBOLS, symbols), (id::PROCMAPS, maps), (id::PROFILE, &tables)];
-    let options =
-        options.iter().take(2 + usize::from(with_tables)).map(|&(id, data)| RawOption { id, data: data.to_vec() });
-    let formats = model().1.formats().iter().map(|format| (format.system.as_bytes(), &format.text[..])).collect();
+    let options = options
+        .iter()
+        .take(2 + usize::from(choice & WITHOUT_TABLES == 0))
+        .map(|&(id, data)| RawOption { id, data: data.to_vec() });
+    let text = |text: &[u8]| if choice & HIGH_IDS == 0 { lowered(text) } else { text.to_vec() };
+    let texts: Vec<_> =
+        model().1.formats().iter().map(|format| (format.system.as_bytes(), text(&format.text))).collect();
+    let formats = texts.iter().map(|(system, text)| (*system, &text[..])).collect();
     let contents =
         Contents { formats, printk, options: options.collect(), payloads: payloads.to_vec(), ..Contents::default() };
     Some(contents.open(layout(0)))
@@ -72,15 +98,14 @@ fn from_parts(input: &[u8], with_tables: bool) -> Option<Trace> {
 
 fn read(input: &[u8]) {
     let Some((&choice, rest)) = input.split_first() else { return };
-    let trace =
-        if choice & IS_JOURNAL != 0 { from_journal(rest) } else { from_parts(rest, choice & WITHOUT_TABLES == 0) };
+    let trace = if choice & IS_JOURNAL != 0 { from_journal(rest) } else { from_parts(rest, choice) };
     let Some(trace) = trace else { return };
     let symbols = Symbols::read(&trace, &Profile::read(&trace));
     for pid in symbols.processes() {
         let _ = format!("{:?} {:?}", symbols.lookup_at(pid, 0x1020, 2), symbols.history(pid, 0x1020).last());
         symbols.file_base(pid, 0x1020);
     }
-    trace_rs_fuzz::report(&trace, choice >> 3 & 7);
+    trace_rs_fuzz::report(&trace, choice >> 3 & 3);
     trace_rs_fuzz::export(&trace, choice);
 }
 

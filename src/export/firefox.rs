@@ -10,6 +10,10 @@ use crate::print::{Printer, Style};
 use crate::profile::{Count, EventKind, NodeKind, Sample, Sampler, Selection, StackId, Totals, Unit};
 use crate::{Error, ErrorKind, Event, Result, limits};
 
+/// About what a thread and a node of its stacks take in memory.
+const THREAD_BYTES: usize = 2048;
+const NODE_BYTES: usize = 16;
+
 /// A marker with the CPU and the text of an event.
 struct Marker {
     name: fx::StringHandle,
@@ -72,6 +76,8 @@ struct Converter {
     processes: HashMap<u32, fx::ProcessHandle>,
     threads: HashMap<u32, Thread>,
     counters: HashMap<String, fx::CounterHandle>,
+    /// About how much memory the threads, their stacks and the texts of markers take.
+    bytes: usize,
 }
 
 /// Writes the samples that `selection` takes as samples, and all other events as markers. Times count from the first.
@@ -117,6 +123,7 @@ pub fn firefox(source: Source<'_>, selection: &Selection, out: impl Write) -> Re
         processes: HashMap::default(),
         threads: HashMap::default(),
         counters: HashMap::default(),
+        bytes: 0,
     };
     let (mut printer, mut samples) = (Printer::new(trace, Style::default()), Vec::new());
     for seen in 0u64.. {
@@ -124,6 +131,11 @@ pub fn firefox(source: Source<'_>, selection: &Selection, out: impl Write) -> Re
         converter.sampler.add(&event, &mut samples);
         converter.add_event(&event, &mut printer);
         samples.drain(..).for_each(|sample| converter.add_sample(&sample));
+        limits::VIEW_BYTES.check(
+            "bytes in a profile for the Firefox Profiler",
+            converter.bytes as u64,
+            trace.size(),
+        )?;
         if seen % (1 << 14) == 0 {
             (source.progress)(events.progress());
         }
@@ -154,6 +166,7 @@ impl Converter {
         let (pid, start) = (self.process_ids.get(&tid).copied().unwrap_or(tid), self.time(self.start));
         let name = self.sampler.thread_name(tid, time);
         let thread = self.threads.entry(tid).or_insert_with(|| {
+            self.bytes += THREAD_BYTES;
             let process = *self
                 .processes
                 .entry(pid)
@@ -199,7 +212,9 @@ impl Converter {
                     NodeKind::Jit => jit,
                     NodeKind::Other => fx::CategoryHandle::OTHER,
                 };
-                let label = fx::Frame::Label(self.out.intern_string(&frame.label()));
+                let name = frame.label();
+                self.bytes += NODE_BYTES + name.len() / 8;
+                let label = fx::Frame::Label(self.out.intern_string(&name));
                 let frame = self.out.intern_frame(
                     thread,
                     fx::FrameInfo { frame: label, category_pair: category.into(), flags: fx::FrameFlags::empty() },
@@ -275,6 +290,7 @@ impl Converter {
     ) -> (fx::ThreadHandle, fx::MarkerHandle) {
         let (thread, category) =
             (self.thread(event.pid() as u32, event.time()), self.category(system, fx::CategoryColor::Blue));
+        self.bytes += text.len();
         let marker = Marker {
             name: self.out.intern_string(name),
             category,

@@ -2,8 +2,8 @@
 
 use std::io::{BufWriter, Write};
 
-use crate::Result;
 use crate::profile::CallTree;
+use crate::{Result, limits};
 
 /// Writes a tree as folded stacks, sorted by name. In a name, `;` becomes `:` and a control character a blank.
 pub fn folded(tree: &CallTree, out: impl Write) -> Result<()> {
@@ -16,6 +16,7 @@ pub fn folded(tree: &CallTree, out: impl Write) -> Result<()> {
         line.extend(if depth == 0 { &b""[..] } else { b";" });
         line.extend(names[node.label as usize].as_bytes());
         ends.push(line.len());
+        limits::check("bytes in the text of a stack", line.len() as u64, limits::EVENT_TEXT_BYTES as u64)?;
         let weight = tree.unit().shown(node.own);
         if weight > 0 {
             line.push(b' ');

@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::sync::OnceLock;
 
-use super::Source;
+use super::{ENOUGH_BYTES, Source, check_event_bytes};
 use crate::profile::addresses::AddressNames;
 use crate::profile::{EventKind, Frame, FrameId, Learned, NameLearner, Profile, Sample, ThreadNames};
+use crate::read::Batch;
 use crate::schema::{EventFormat, Field, Value};
 use crate::{Event, Result};
 
@@ -25,6 +26,15 @@ struct Lines<'a> {
     frames: Vec<OnceLock<Box<[u8]>>>,
 }
 
+/// The work on one batch.
+#[derive(Default)]
+struct Job {
+    learned: Learned,
+    text: Vec<u8>,
+    /// The first event that has no text yet.
+    next: usize,
+}
+
 /// Writes an object for each event. `docs/converting.md` lists the keys.
 pub fn jsonl(source: Source<'_>, mut out: impl Write + Send) -> Result<()> {
     let (trace, mut events) = (source.trace, source.events()?);
@@ -36,23 +46,34 @@ pub fn jsonl(source: Source<'_>, mut out: impl Write + Send) -> Result<()> {
         shapes: std::iter::repeat_with(OnceLock::new).take(trace.formats().id_limit()).collect(),
         frames: std::iter::repeat_with(OnceLock::new).take(profile.frame_count()).collect(),
     };
+    let make_text = |batch: &Batch, Job { learned, text, next }: &mut Job| {
+        text.clear();
+        for (index, event) in batch.iter().enumerate().skip(*next) {
+            lines.write(text, &event, trace.formats().get(event.type_id()), names.in_batch(&event, index, learned))?;
+            *next = index + 1;
+            if text.len() >= ENOUGH_BYTES {
+                break;
+            }
+        }
+        Ok(())
+    };
     events.pipeline(
         if profile.events().is_empty() { 4096 } else { 64 },
-        <(Learned, Vec<u8>)>::default,
-        |batch, (learned, _)| {
-            learner.follow(batch, learned);
+        Job::default,
+        |batch, job| {
+            learner.follow(batch, &mut job.learned);
+            job.next = 0;
             Ok(())
         },
-        |batch, (learned, text)| {
-            text.clear();
-            for (index, event) in batch.iter().enumerate() {
-                lines.write(text, &event, trace.formats().get(event.type_id()), names.in_batch(&event, index, learned));
+        make_text,
+        |batch, job| {
+            (source.progress)(batch.progress());
+            out.write_all(&job.text)?;
+            while job.next < batch.len() {
+                make_text(batch, job)?;
+                out.write_all(&job.text)?;
             }
             Ok(())
-        },
-        |batch, (_, text)| {
-            (source.progress)(batch.progress());
-            Ok(out.write_all(text)?)
         },
     )?;
     Ok(out.flush()?)
@@ -60,7 +81,8 @@ pub fn jsonl(source: Source<'_>, mut out: impl Write + Send) -> Result<()> {
 
 impl<'a> Lines<'a> {
     #[inline]
-    fn write(&self, out: &mut Vec<u8>, event: &Event<'_>, format: Option<&'a EventFormat>, comm: &str) {
+    fn write(&self, out: &mut Vec<u8>, event: &Event<'_>, format: Option<&'a EventFormat>, comm: &str) -> Result<()> {
+        let start = out.len();
         let shape = format.map(|format| self.shapes[usize::from(format.id)].get_or_init(|| Shape::new(format)));
         match shape {
             Some(shape) => out.extend_from_slice(&shape.start),
@@ -89,6 +111,7 @@ impl<'a> Lines<'a> {
                 Value::Text(text) => string(out, "", text),
                 Value::List(values) => list(out, "", values),
             }
+            check_event_bytes(out.len() - start)?;
         }
         if shape.is_none() {
             list(out, r#""data":"#, data.iter().map(|&byte| byte.into()));
@@ -98,22 +121,27 @@ impl<'a> Lines<'a> {
             out.extend(format!(r#","sample":{{"id":{id},"ip":{ip},"period":{period},"tgid":{pid}}}"#).bytes());
         }
         if sample.is_some() || self.addresses.holds_addresses(event.type_id()) {
-            self.write_frames(out, event, sample);
+            self.write_frames(out, event, sample)?;
         }
         out.extend_from_slice(b"}\n");
+        Ok(())
     }
 
-    fn write_frames(&self, out: &mut Vec<u8>, event: &Event<'_>, sample: Option<Sample>) {
+    fn write_frames(&self, out: &mut Vec<u8>, event: &Event<'_>, sample: Option<Sample>) -> Result<()> {
+        let start = out.len();
         out.extend_from_slice(br#","frames":["#);
         for id in sample.into_iter().flat_map(|sample| self.profile.frame_ids(sample.stack)) {
             out.extend_from_slice(self.frames[id.index()].get_or_init(|| self.frame_objects(id)));
+            check_event_bytes(out.len() - start)?;
         }
         for named in self.addresses.frames(event.type_id(), event.pid(), event.data()).filter(|_| sample.is_none()) {
             frame_start(out, named.function.as_deref(), named.address, &named.module, named.address - named.base);
             out.extend_from_slice(br#","file":null,"line":null,"inline":false},"#);
+            check_event_bytes(out.len() - start)?;
         }
         out.pop_if(|last| *last == b',');
         out.push(b']');
+        Ok(())
     }
 
     fn frame_objects(&self, id: FrameId) -> Box<[u8]> {

@@ -22,7 +22,7 @@ pub use jsonl::jsonl;
 pub use perfetto::perfetto;
 pub use pprof::pprof;
 
-use crate::{Error, Events, Result, Trace};
+use crate::{Error, Events, Result, Trace, limits};
 
 /// The events to export.
 #[derive(Clone, Copy)]
@@ -58,6 +58,14 @@ impl<'a> Source<'a> {
         };
         Err(Error::invalid(format!("nothing to convert in {}: {cause}", self.trace.name())))
     }
+}
+
+/// The output after which a batch is written out before more of it is made.
+const ENOUGH_BYTES: usize = limits::EVENT_TEXT_BYTES;
+
+/// Refuses an event whose fields or frames, which may overlap or repeat, come to more than any real one's.
+fn check_event_bytes(bytes: usize) -> Result<()> {
+    limits::check("bytes in the text of an event", bytes as u64, limits::EVENT_TEXT_BYTES as u64)
 }
 
 /// The name of the track that a count belongs to.

@@ -19,10 +19,12 @@ use super::Source;
 use crate::arrow::{Collector, Rows, Tables};
 use crate::output::OutputFolder;
 use crate::parallel::{self, lock};
-use crate::{Error, ErrorKind, Result, Trace};
+use crate::{Error, ErrorKind, Result, Trace, limits};
 
 /// When the rows that wait take this much, the table that has most of them writes a row group.
 const WAITING_BYTES: usize = 48 << 20;
+/// The columns that a table has besides its event's fields.
+const OWN_COLUMNS: u64 = 7;
 const CREATED_BY: &str = concat!("trace-rs version ", env!("CARGO_PKG_VERSION"));
 
 /// A file that is open only while it is written to: a trace can have more tables than a process has descriptors.
@@ -55,6 +57,7 @@ pub fn parquet(source: Source<'_>, folder: &Path) -> Result<()> {
     let output = OutputFolder::create(folder, trace.access(), is_our_table)?;
     let (tables, mut collector) = (Tables::new(trace), Collector::new(trace));
     let (mut waiting, mut waiting_bytes) = (Vec::<Rows>::new(), 0);
+    let (mut seen, mut kinds, mut columns) = (vec![false; 1 << u16::BITS], Vec::new(), 0);
     let (files, names) = (Mutex::new(HashMap::<u16, Table>::default()), file_names(trace));
 
     let fill = |job: &mut Job| {
@@ -64,6 +67,11 @@ pub fn parquet(source: Source<'_>, folder: &Path) -> Result<()> {
             && let Some(event) = events.next_readable()
         {
             let type_id = usize::from(event.type_id());
+            if !std::mem::replace(&mut seen[type_id], true) {
+                columns += OWN_COLUMNS + event.format().map_or(0, |format| format.fields.len() as u64);
+                limits::check("columns in all tables", columns, limits::COLUMNS)?;
+                kinds.push(type_id);
+            }
             while waiting.len() <= type_id {
                 waiting.push(Rows::new(waiting.len() as u16));
             }
@@ -72,7 +80,7 @@ pub fn parquet(source: Source<'_>, folder: &Path) -> Result<()> {
             full = waiting[type_id].is_full().then_some(type_id);
         }
         (source.progress)(events.progress());
-        let Some(type_id) = full.or_else(|| (0..waiting.len()).max_by_key(|&type_id| waiting[type_id].bytes)) else {
+        let Some(type_id) = full.or_else(|| kinds.iter().copied().max_by_key(|&type_id| waiting[type_id].bytes)) else {
             return Ok(false);
         };
         job.rows = std::mem::replace(&mut waiting[type_id], Rows::new(type_id as u16));

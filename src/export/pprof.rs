@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::protobuf::Message;
 use crate::profile::{EventInfo, EventKind, FrameId, ModuleKind, Totals};
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 /// The numbers of the fields of `Profile`.
 mod field {
@@ -80,9 +80,11 @@ pub fn pprof(totals: &Totals, out: impl Write) -> Result<()> {
     let mut out = flate2::write::GzEncoder::new(out, flate2::Compression::new(2));
     let ([thread, event, tid, pid], mut locations) =
         (["thread", "event", "tid", "pid"].map(|key| encoder.string(key)), Vec::new());
+    let visits = limits::FRAME_VISITS.budget("frames gone through", totals.input_size);
     for total in &totals.totals {
         locations.clear();
         locations.extend(totals.profile.frame_ids(total.stack).map(|frame| encoder.location(frame)));
+        visits.spend(locations.len())?;
         let value = totals.nanoseconds(total).filter(|_| timed).unwrap_or(total.period).min(i64::MAX as u64);
         // A label has a key and either a string or a number.
         let texts =

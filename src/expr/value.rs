@@ -79,6 +79,15 @@ impl Text {
         }
     }
 
+    fn steps(&self) -> usize {
+        match self {
+            Self::Select(condition, texts, _) => condition.cost() + texts[0].steps().max(texts[1].steps()),
+            Self::Joined(texts, _) => texts.iter().map(Self::steps).sum(),
+            Self::Call(call, _) => call.arguments.iter().map(Value::steps).sum(),
+            _ => self.size().cost,
+        }
+    }
+
     pub(super) fn select(condition: Num, then: Self, otherwise: Self) -> Compiled<Self> {
         Ok(match condition.constant() {
             Some(0) => otherwise,
@@ -127,6 +136,15 @@ impl Value {
             Self::Text(text) => text.size(),
             Self::List(_, size) => *size,
             _ => Size::leaf(1),
+        }
+    }
+
+    /// About how many steps it takes to print this for one event. A table is searched once for each value.
+    pub(crate) fn steps(&self) -> usize {
+        match self {
+            Self::Text(text) => text.steps(),
+            Self::List(rows, _) => 1 + rows.len() / 16,
+            _ => self.size().cost,
         }
     }
 

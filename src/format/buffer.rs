@@ -40,6 +40,8 @@ impl BufferOption {
         if version == Version::V7 && option.id == id::BUFFER {
             buffer.page_size = input.u32()?;
             let count = input.u32()?;
+            // A count that the option has no room for is damage, whatever its size.
+            input.clone().bytes(20 * u64::from(count))?;
             limits::check("CPUs in a buffer", count.into(), limits::CPUS)?;
             let mut extent = || Ok(CpuExtent { cpu: input.u32()?, offset: input.u64()?, size: input.u64()? });
             buffer.cpus = (0..count).map(|_| extent()).collect::<Result<_>>()?;

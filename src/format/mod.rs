@@ -107,6 +107,7 @@ pub fn section_name(section: u16) -> &'static str {
         id::BUFFER_TEXT => "buffer latency",
         id::BTF_FILE => "btf",
         id::MODULES_FILE => "modules",
+        id::PADDING => "padding",
         _ => "unknown section",
     }
 }

@@ -41,6 +41,8 @@ pub mod id {
     pub const GPUVIS_TGIDS: u16 = 32;
     pub const PID_SYMBOLS: u16 = 0x8001;
     pub const PROFILE: u16 = 0x8002;
+    /// A section of zeros, which keeps a file that compresses extremely well within the limits of readers.
+    pub const PADDING: u16 = 0x8003;
     /// Added to [`BTF_FILE`] or [`MODULES_FILE`]: the option holds that section's body, since version 6 has no sections.
     pub const INLINE: u16 = 0x8000;
 

@@ -1,5 +1,6 @@
 //! How each kind of event of a trace is printed. This is settled when the first one is met.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use super::cache::{Cache, Topic};
@@ -17,6 +18,9 @@ use crate::parallel::lock;
 use crate::profile::Sample;
 use crate::read::{Event, Trace};
 use crate::schema::{EventFormat, Field, Kallsyms};
+
+/// Few real print formats take more steps than this, so only what is beyond it is counted.
+const USUAL_STEPS: usize = 128;
 
 /// What follows an event's name.
 pub(super) enum Body {
@@ -49,6 +53,8 @@ pub(super) struct Kind {
     pub binary_fields: Option<BinaryFields>,
     /// Whether its line depends on the events before or after it, or theirs on it.
     pub has_context: bool,
+    /// How many steps more than [`USUAL_STEPS`] one event may take.
+    pub excess_steps: usize,
 }
 
 /// What one thread needs to print, and keeps between events.
@@ -76,6 +82,7 @@ pub(super) struct Kinds {
     by_id: Vec<OnceLock<Box<Kind>>>,
     unknown: Kind,
     warnings: Mutex<Vec<String>>,
+    costly: AtomicBool,
 }
 
 impl Kinds {
@@ -90,6 +97,7 @@ impl Kinds {
             by_id: (0..=trace.formats().id_limit()).map(|_| OnceLock::new()).collect(),
             unknown: Kind::new("(NULL)", Body::Unknown),
             warnings: Mutex::default(),
+            costly: AtomicBool::new(false),
         }
     }
 
@@ -103,6 +111,11 @@ impl Kinds {
         std::mem::take(&mut lock(&self.warnings))
     }
 
+    /// Whether any kind so far has excess steps.
+    pub fn has_costly(&self) -> bool {
+        self.costly.load(Ordering::Relaxed)
+    }
+
     #[cold]
     fn build(&self, id: u16) -> Kind {
         self.kernel.format(id).map_or_else(|| Kind::new("(NULL)", Body::Unknown), |event| self.kind_of(event))
@@ -114,6 +127,9 @@ impl Kinds {
         let special = if raw { None } else { self.special_body(event, handled) };
         let mut kind =
             Kind::new(&event.name, special.unwrap_or_else(|| Body::Program(self.program(event, raw, handled))));
+        let values = compile::arguments(&event.print_fmt, &event.fields, &self.kernel).unwrap_or_default();
+        kind.excess_steps = values.iter().map(Value::steps).sum::<usize>().saturating_sub(USUAL_STEPS);
+        self.costly.fetch_or(kind.excess_steps > 0, Ordering::Relaxed);
         let tasks: &[[&str; 2]] = match (&event.system[..], &event.name[..]) {
             ("sched", "sched_switch") => {
                 kind.scheduling =
@@ -262,6 +278,7 @@ impl Kind {
             scheduling: None,
             binary_fields: None,
             has_context: false,
+            excess_steps: 0,
         }
     }
 }

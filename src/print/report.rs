@@ -12,7 +12,7 @@ use super::time::Times;
 use super::{Filter, Style};
 use crate::expr::Load;
 use crate::read::{Events, Stream, Trace};
-use crate::{Error, ErrorKind, Result, limits};
+use crate::{Error, ErrorKind, Metered, Result, limits};
 
 /// Events in a batch. Their text should fit in a core's cache.
 const BATCH: usize = 4096;
@@ -96,6 +96,8 @@ impl Report {
     pub fn write(self, out: &mut (dyn Write + Send), mut warn: impl FnMut(&str) + Send) -> Result<()> {
         let settings = &self.settings;
         let traces: Vec<Trace> = self.inputs.iter().map(|filter| filter.trace().clone()).collect();
+        let mut out = Metered::for_events(out, &traces);
+        let steps = limits::PRINT_STEPS.budget("steps of print formats", traces.iter().map(Trace::size).sum());
         let mut emit = |text: &[u8]| out.write_all(text).map_err(|error| Error::io("cannot write the report", error));
         if let Some(trace) = traces.iter().find(|trace| trace.is_latency()) {
             if traces.len() > 1 {
@@ -148,6 +150,9 @@ impl Report {
             |batch, job| {
                 job.next = 0;
                 sequencer.plan(batch, &mut job.plan);
+                if sources.iter().any(|source| source.kinds.has_costly()) {
+                    steps.spend(job.plan.lines.iter().map(|line| line.kind.excess_steps).sum())?;
+                }
                 Ok(())
             },
             make_text,

@@ -16,6 +16,7 @@ use super::line::{HARD_INTERRUPT, SOFT_INTERRUPT};
 use super::report::{Lane, ReportSettings, Source};
 use super::wakeups::Wakeups;
 use crate::expr::Pattern;
+use crate::limits;
 use crate::read::{Batch, Event};
 
 /// One event to print.
@@ -225,7 +226,7 @@ impl<'a> Sequencer<'a> {
             if state.named.insert(pid) && lane.source.kinds.kernel.task(pid, event.time()).is_none() {
                 state.names = Topic::new();
                 let mut learned = lane.source.learned.0.write().unwrap_or_else(std::sync::PoisonError::into_inner);
-                learned.insert(pid, (state.names, name.text(data).into()));
+                learned.insert(pid, (state.names, name.text(data).iter().take(limits::LABEL_BYTES).copied().collect()));
             }
         }
         match kind.scheduling.as_ref().filter(|_| self.settings.wakeups) {

@@ -11,6 +11,7 @@ use super::journal::{Blocks, tag};
 use super::tables::{Reuse, Tables};
 use super::{FrameId, ModuleKind, Profile, Sample, StackId, SymbolLine};
 use crate::format::{Codec, Endian, Lost, Mapping, Metadata, ProcessMaps, RawOption, TraceOption, id};
+use crate::limits::Budget;
 use crate::output::Output;
 use crate::write::{BufferId, Settings, Writer};
 use crate::{Error, ErrorKind, Result, limits};
@@ -33,13 +34,17 @@ pub struct Summary {
     pub damage: Option<Error>,
 }
 
-pub(super) fn assemble(journal: &mut File, output: Output) -> Result<Summary> {
+/// The limits are those for a file of `size` bytes. A journal that this process has just written needs none.
+pub(super) fn assemble(journal: &mut File, output: Output, size: u64) -> Result<Summary> {
     let (mut settings, mut blocks) = (Settings::default(), Blocks::new(journal)?);
     while let Some(block) = blocks.next(true)? {
-        let needed = u64::from(block.largest_event) + 64;
+        let needed = u64::from(block.largest_event).min(block.blob.plain_size as u64) + 64;
         settings.page_size = settings.page_size.max(needed.min(limits::PAGE_BYTES).next_power_of_two() as u32);
     }
     let mut assembly = Assembly {
+        size,
+        held: limits::RESIDENT_BYTES.budget("bytes of metadata in the journal", size),
+        records: limits::EVENT_BYTES.budget("bytes of events after decompression", size),
         writer: Writer::new(output, settings)?,
         profile: Profile::default(),
         metadata: Metadata::default(),
@@ -74,6 +79,9 @@ struct Process {
 }
 
 struct Assembly {
+    size: u64,
+    held: Budget,
+    records: Budget,
     writer: Writer,
     profile: Profile,
     metadata: Metadata,
@@ -94,6 +102,8 @@ impl Assembly {
         let mut segments = Fields(block);
         while !segments.0.is_empty() {
             let (kind, mut body) = (segments.number()?, Fields(segments.bytes()?));
+            // The smallest segments take many times their size in memory.
+            if kind == tag::RECORDS { self.records.spend(body.0.len()) } else { self.held.spend(body.0.len() + 64) }?;
             match kind {
                 tag::MACHINE => {
                     self.writer.set_machine(body.number()? as u32, body.text()?)?;
@@ -117,7 +127,7 @@ impl Assembly {
                     self.late_names.push([body.number()?, body.number()?, body.number()?, body.number()?])
                 }
                 tag::RECORDS => self.add_records(body)?,
-                _ => self.profile.tables.decode_segment(kind, body.0)?,
+                _ => self.profile.tables.decode_segment(kind, body.0, self.size)?,
             }
         }
         Ok(())
@@ -136,6 +146,7 @@ impl Assembly {
             }
             self.writer.event(BufferId::TOP, cpu, time, payload)?;
             self.summary.events += 1;
+            limits::EVENTS.check("events", self.summary.events, self.size)?;
             if let Some(sample) = self.profile.decode_sample(payload, time, cpu) {
                 self.add_sample(&sample);
             }
@@ -175,6 +186,7 @@ impl Assembly {
     fn finish(mut self) -> Result<Summary> {
         let (metadata, tables) = (&mut self.metadata, &mut self.profile.tables);
         tables.check_depth()?;
+        limits::VIEW_BYTES.check("bytes in the names of all frames", tables.spelt_bytes(), self.size)?;
         for [location, name, start, size] in self.late_names {
             if let Some(place) =
                 tables.locations.get_mut(location as usize).filter(|_| name < tables.string_ends.len() as u64)

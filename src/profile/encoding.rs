@@ -180,14 +180,14 @@ impl Tables {
     }
 
     /// Adds the entries of one segment, checking all that they refer to. An unknown kind is passed over.
-    pub fn decode_segment(&mut self, tag: u64, body: &[u8]) -> Result<()> {
+    pub fn decode_segment(&mut self, tag: u64, body: &[u8], file_size: u64) -> Result<()> {
         let (input, mut last_location, mut last_bias) = (&mut Fields(body), 0, 0);
         while !input.0.is_empty() {
             let strings = self.string_ends.len();
             let entries = match tag {
                 tag::STRINGS => self.push_string(input.text()?) as usize,
                 tag::EVENTS => {
-                    let (name, kind) = (input.text()?.to_owned(), input.choice(&EVENT_KINDS)?);
+                    let (name, kind) = (check_label(input.text()?)?.to_owned(), input.choice(&EVENT_KINDS)?);
                     let (period_is_time, frequency) = (input.number()? != 0, input.number()?);
                     let (attr, type_id) = (input.bytes()?.to_vec(), input.index(1 << 16)? as u16);
                     limits::check("kinds of sample", self.events.len() as u64 + 1, limits::SAMPLE_KINDS)?;
@@ -215,7 +215,9 @@ impl Tables {
                 }
                 tag::THREADS => {
                     let (time, pid, tid) = (input.number()?, input.number()? as u32, input.number()? as u32);
-                    push(&mut self.threads, ThreadName { time, pid, tid, name: input.index(strings)? })
+                    let name = input.index(strings)?;
+                    check_label(self.string(name))?;
+                    push(&mut self.threads, ThreadName { time, pid, tid, name })
                 }
                 tag::REUSES => {
                     let (pid, time) = (input.number()? as u32, input.number()?);
@@ -226,6 +228,7 @@ impl Tables {
                 _ => return Ok(()),
             };
             limits::check("entries in a table of the profile", entries as u64, limits::TABLE_ENTRIES)?;
+            limits::RESIDENT_BYTES.check("bytes in the profile's tables", self.resident_bytes() as u64, file_size)?;
         }
         Ok(())
     }
@@ -257,14 +260,20 @@ impl Tables {
         Ok(RawOption { id: id::PROFILE, data })
     }
 
-    pub fn from_option(data: &[u8]) -> Result<Self> {
+    pub fn from_option(data: &[u8], file_size: u64) -> Result<Self> {
         let mut input = Decoder::new(data, Endian::Little);
         check_version(input.u32()?)?;
-        let plain = unpack(input.u32()?, input.rest())?;
+        let plain_size = input.u32()?;
+        limits::check("bytes in the profile's tables", plain_size.into(), limits::SECTION_BYTES)?;
+        limits::RESIDENT_BYTES.check("bytes in the profile's tables", plain_size.into(), file_size)?;
+        let blob =
+            Blob { compression: Compression::Zstd, plain_size: plain_size as usize, bytes: input.rest().to_vec() };
+        let plain = Codec::default().plain_bytes(blob)?;
         let (mut tables, mut input) = (Self::default(), Fields(&plain));
         while !input.0.is_empty() {
-            tables.decode_segment(input.number()?, input.bytes()?)?;
+            tables.decode_segment(input.number()?, input.bytes()?, file_size)?;
         }
+        limits::VIEW_BYTES.check("bytes in the names of all frames", tables.spelt_bytes(), file_size)?;
         tables.check_depth().map(|()| tables)
     }
 
@@ -288,15 +297,9 @@ pub(super) fn check_version(version: u32) -> Result<()> {
     Ok(())
 }
 
-/// Decompresses a zstd frame of segments.
-pub(super) fn unpack(plain_size: u32, packed: &[u8]) -> Result<Vec<u8>> {
-    let most = (packed.len() as u64).saturating_mul(limits::TABLE_EXPANSION).saturating_add(16 << 20);
-    limits::check("bytes in the profile's tables", plain_size.into(), most.min(limits::SECTION_BYTES))?;
-    Codec::default().plain_bytes(Blob {
-        compression: Compression::Zstd,
-        plain_size: plain_size as usize,
-        bytes: packed.to_vec(),
-    })
+fn check_label(name: &str) -> Result<&str> {
+    limits::check("bytes in the name of a thread or an event", name.len() as u64, limits::LABEL_BYTES as u64)
+        .map(|()| name)
 }
 
 fn push<T>(table: &mut Vec<T>, entry: T) -> usize {

@@ -2,6 +2,7 @@
 
 use super::{EventId, StackId};
 use crate::format::{Endian, until_nul};
+use crate::schema::format_text;
 
 /// The system of our own events.
 pub(super) const SYSTEM: &str = "perf";
@@ -65,25 +66,6 @@ pub struct Switch {
     pub preempted: bool,
     /// The thread that comes on.
     pub to: u32,
-}
-
-/// The text of a `format` file. `fields` are a declaration, a size and a sign each, and follow each other.
-fn format_text(name: &str, id: u16, fields: &[(&str, usize, bool)], print_fmt: &str) -> String {
-    let common = [
-        ("unsigned short common_type", 2, false),
-        ("unsigned char common_flags", 1, false),
-        ("unsigned char common_preempt_count", 1, false),
-        ("int common_pid", 4, true),
-    ];
-    let (mut text, mut offset) = (format!("name: {name}\nID: {id}\nformat:\n"), 0);
-    for group in [&common[..], fields] {
-        for &(declaration, size, signed) in group {
-            text += &format!("\tfield:{declaration};\toffset:{offset};\tsize:{size};\tsigned:{};\n", u8::from(signed));
-            offset += size;
-        }
-        text.push('\n');
-    }
-    text + "print fmt: " + print_fmt + "\n"
 }
 
 /// Replaces `out` by the common fields.

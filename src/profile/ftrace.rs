@@ -65,8 +65,8 @@ struct Pending {
 struct Calls {
     /// The depth, function and stack of each.
     open: Vec<(usize, u64, StackId)>,
-    /// By depth, the time of the calls that have ended there under the current caller.
-    ended: Vec<u64>,
+    /// Each depth at which calls have ended under the current caller, in order, and their time.
+    ended: Vec<(usize, u64)>,
 }
 
 struct GraphFields {
@@ -236,15 +236,18 @@ impl FtraceSamples {
             };
             self.frames.push(builder, callers, None, function)
         });
-        calls.ended.resize(depth + 2, 0);
-        let in_callees = std::mem::take(&mut calls.ended[depth + 1]);
+        let mut in_callees = 0;
+        while let Some((deeper, time)) = calls.ended.pop_if(|ended| ended.0 > depth) {
+            in_callees = if deeper == depth + 1 { time } else { 0 };
+        }
         let Some((called, returned)) = &fields.times else { return calls.open.push((depth, function, stack)) };
         let mut duration = returned.unsigned(data).saturating_sub(called.unsigned(data));
         if started.is_none() {
             // What it did before the trace began is not known.
             duration = duration.min(event.time().saturating_sub(self.first_time.unwrap_or(0)));
         }
-        calls.ended[depth] = calls.ended[depth].saturating_add(duration);
+        let earlier = calls.ended.pop_if(|ended| ended.0 == depth).map_or(0, |ended| ended.1);
+        calls.ended.push((depth, earlier.saturating_add(duration)));
         let (tid, period) = (tid as u32, duration.saturating_sub(in_callees));
         samples.push(Sample {
             event: kind,

@@ -51,7 +51,8 @@ pub fn unfinished(output: &Path) -> Vec<PathBuf> {
 pub fn recover(journal: &Path, output: Output) -> Result<Summary> {
     let mut file =
         File::open(journal).map_err(|error| Error::io(format_args!("cannot open {}", journal.display()), error))?;
-    assemble(&mut file, output)
+    let size = file.metadata()?.len();
+    assemble(&mut file, output, size)
 }
 
 pub(super) struct Journal {

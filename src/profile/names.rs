@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::Profile;
 use crate::read::Batch;
 use crate::schema::Field;
-use crate::{Event, Trace};
+use crate::{Event, Trace, limits};
 
 /// What a thread is called when nothing names it.
 pub const UNKNOWN_THREAD: &str = "<...>";
@@ -85,7 +85,8 @@ impl NameLearner {
         for (tid, name) in self.sources.get(usize::from(event.type_id())).into_iter().flatten() {
             self.names.entry(tid.integer(event.data()) as i32).or_insert_with(|| {
                 self.any_learned = true;
-                (String::from_utf8_lossy(name.text(event.data())).into_owned(), true)
+                let name = name.text(event.data());
+                (String::from_utf8_lossy(&name[..name.len().min(limits::LABEL_BYTES)]).into_owned(), true)
             });
         }
     }

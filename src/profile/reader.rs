@@ -78,8 +78,9 @@ impl Profile {
     /// In the last two cases [`Trace::damage`] says so.
     pub fn read(trace: &Trace) -> Self {
         let option = trace.raw_options().iter().find(|option| option.id == id::PROFILE);
-        let read =
-            option.map(|option| Self::from_option(&option.data).map_err(|error| error.in_section("profile tables")));
+        let read = option.map(|option| {
+            Self::from_option(&option.data, trace.size()).map_err(|error| error.in_section("profile tables"))
+        });
         let mut profile = read.and_then(|read| trace.tolerate(read)).unwrap_or_else(|| Self::from_texts(trace));
         let counter = trace.formats().names().find(|&(_, system, name)| (system, name) == (SYSTEM, Count::NAME));
         profile.counter_type = counter.map(|(id, ..)| id);
@@ -91,9 +92,9 @@ impl Profile {
         trace.raw_options().iter().any(|option| option.id == id::PROFILE)
     }
 
-    /// Decodes the payload of the PROFILE option.
-    pub fn from_option(data: &[u8]) -> Result<Self> {
-        let mut profile = Self { tables: Tables::from_option(data)?, ..Self::default() };
+    /// Decodes the payload of the PROFILE option of a file of this size.
+    pub(crate) fn from_option(data: &[u8], file_size: u64) -> Result<Self> {
+        let mut profile = Self { tables: Tables::from_option(data, file_size)?, ..Self::default() };
         profile.index_types();
         for thread in &profile.tables.threads {
             profile.thread_names.entry(thread.tid).or_default().push((thread.time, thread.name));
@@ -145,10 +146,19 @@ impl Profile {
                 stack = builder.push(stack, frame);
             }
             stacks.insert(StackId(key), stack);
+            if trace.tolerate(builder.profile.check_stack_count(trace)).is_none() {
+                break;
+            }
         }
         builder.profile.from_text = Some(stacks);
         builder.profile.index_types();
         builder.profile
+    }
+
+    /// Refuses more stacks than a trace of this size may make of its texts or its events.
+    #[inline]
+    pub(crate) fn check_stack_count(&self, trace: &Trace) -> Result<()> {
+        limits::TREE_NODES.check("nodes in the tree of stacks", self.stack_count() as u64, trace.size())
     }
 
     pub(super) fn index_types(&mut self) {

@@ -13,6 +13,8 @@ pub struct Sampler {
     builder: Builder,
     ftrace: FtraceSamples,
     names: NameLearner,
+    /// Whether ftrace's stacks are past their limit, which the trace lists as damage. No more are taken then.
+    is_full: bool,
 }
 
 impl Sampler {
@@ -23,6 +25,7 @@ impl Sampler {
             ftrace: FtraceSamples::new(trace, &profile, streams),
             builder: Builder::extending(profile),
             names: NameLearner::new(trace),
+            is_full: false,
         }
     }
 
@@ -50,7 +53,12 @@ impl Sampler {
             return samples.extend(self.profile().sample(event));
         }
         self.names.learn(event);
-        self.ftrace.add(&mut self.builder, event, samples);
+        if !self.is_full {
+            let stacks = self.profile().stack_count();
+            self.ftrace.add(&mut self.builder, event, samples);
+            self.is_full = self.profile().stack_count() > stacks
+                && event.trace().tolerate(self.profile().check_stack_count(event.trace())).is_none();
+        }
     }
 
     /// Appends the sample that an earlier event began, if it still waits for the next event of its stream.
@@ -94,7 +102,7 @@ pub struct Total {
     pub count: u64,
     /// The sum of their periods.
     pub period: u64,
-    thread_name: StringId,
+    pub(super) thread_name: StringId,
 }
 
 /// What weights are counted in.
@@ -142,6 +150,8 @@ pub struct Totals {
     pub event_count: u64,
     /// The times of the first and the last event.
     pub span: (u64, u64),
+    /// The bytes in the trace, which the limits go by.
+    pub(crate) input_size: u64,
 }
 
 #[derive(Default)]
@@ -257,6 +267,7 @@ impl Totals {
             lost,
             event_count: seen,
             span,
+            input_size: trace.size(),
             profile,
         })
     }

@@ -228,6 +228,35 @@ impl Tables {
         self.string_ends.len() as u32 - 1
     }
 
+    /// The memory that the tables with many entries take.
+    #[inline]
+    pub fn resident_bytes(&self) -> usize {
+        let names = self.text.len() + size_of_val(&self.string_ends[..]) + size_of_val(&self.notes[..]);
+        let places = size_of_val(&self.locations[..]) + size_of_val(&self.lines[..]) + size_of_val(&self.frames[..]);
+        let history = size_of_val(&self.threads[..]) + size_of_val(&self.reuses[..]) + size_of_val(&self.losses[..]);
+        names + places + history + size_of_val(&self.stacks[..])
+    }
+
+    /// About how much text it takes to spell out each frame, thread and note once. Strings are shared, so this can be
+    /// far more than the tables hold.
+    pub fn spelt_bytes(&self) -> u64 {
+        const NUMBERS: u64 = 64;
+        let len = |id| self.string(id).len() as u64;
+        let spelt = |location: &Location| {
+            let each = NUMBERS + self.modules[location.module.index()].path.len() as u64;
+            let lines = &self.lines[location.lines.start as usize..location.lines.end as usize];
+            let levels = lines.iter().map(|line| len(line.function) + len(line.file));
+            levels.sum::<u64>() + len(location.function) + each * lines.len().max(1) as u64
+        };
+        let locations: Vec<_> = self.locations.iter().map(spelt).collect();
+        let frames = self.frames.iter().chain(self.reuses.iter().map(|reuse| &self.frames[reuse.frame.index()]));
+        let strings = self.threads.iter().map(|thread| thread.name).chain(self.notes.iter().copied());
+        frames
+            .map(|frame| locations[frame.0.index()])
+            .chain(strings.map(|id| NUMBERS + len(id)))
+            .fold(0, u64::saturating_add)
+    }
+
     #[inline]
     pub fn location_of(&self, frame: FrameId) -> &Location {
         &self.locations[self.frames[frame.index()].0.index()]

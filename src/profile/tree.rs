@@ -116,6 +116,8 @@ pub struct CallTree {
     label_ids: [HashMap<String, u32>; 2],
     node_ids: HashMap<(u32, u32), u32>,
     unit: Option<Unit>,
+    /// The bytes in all the traces that have been added.
+    input_size: u64,
     /// What was lost, cut short or left unnamed.
     pub quality: Quality,
     /// The kinds of sample that are in it.
@@ -142,6 +144,7 @@ impl CallTree {
             label_ids: Default::default(),
             node_ids: HashMap::default(),
             unit: None,
+            input_size: 0,
             quality: Quality::default(),
             events: Vec::new(),
             other_events: Vec::new(),
@@ -166,9 +169,18 @@ impl CallTree {
         let (mut last_nodes, mut path) = (vec![(u32::MAX, 0); profile.stack_count()], Vec::new());
         let mut processes = HashMap::default();
         processes.extend(profile.threads().filter(|thread| thread.1 == thread.2).map(|(_, pid, _, name)| (pid, name)));
-        for total in
-            totals.totals.iter().filter(|total| matched.as_ref().is_none_or(|matched| matched[total.stack.index()]))
-        {
+        self.input_size += totals.input_size;
+        let mut chosen: Vec<_> = totals
+            .totals
+            .iter()
+            .filter(|total| matched.as_ref().is_none_or(|matched| matched[total.stack.index()]))
+            .collect();
+        if self.view.grouping == Grouping::ThreadAndFunction {
+            // A stack's node is remembered for one root at a time.
+            chosen.sort_by_key(|total| total.thread_name);
+        }
+        let mut visits = 0;
+        for total in chosen {
             let name = totals.thread_name(total);
             let root: Option<Cow<'_, str>> = match self.view.grouping {
                 Grouping::ThreadAndFunction => Some(name.into()),
@@ -210,6 +222,9 @@ impl CallTree {
                     node = if same_file { node } else { self.child(node, label, kind) };
                 }
                 last_nodes[stack.index()] = (root, node);
+                visits += frame_labels[frame.index()].len() as u64;
+                limits::FRAME_VISITS.check("frames gone through", visits, totals.input_size)?;
+                limits::TREE_NODES.check("nodes in the call tree", self.nodes.len() as u64, self.input_size)?;
             }
             if node == 0 {
                 let label = self.label("[no stack]", "", NodeKind::Other);
@@ -217,7 +232,6 @@ impl CallTree {
             }
             let own = &mut self.nodes[node as usize].own;
             *own = own.saturating_add(totals.weight(total));
-            limits::check("nodes in the call tree", self.nodes.len() as u64, limits::TABLE_ENTRIES)?;
         }
         self.nodes.iter_mut().for_each(|node| node.total = node.own);
         for index in (1..self.nodes.len()).rev() {

@@ -91,7 +91,12 @@ impl ProfileWriter {
 
     /// Adds a kind of sample that is no tracepoint.
     pub fn add_event(&mut self, info: EventInfo) -> Result<EventId> {
-        let word: String = info.name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+        let word: String = info
+            .name
+            .chars()
+            .take(limits::LABEL_BYTES / 2)
+            .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+            .collect();
         let name = match info.kind {
             EventKind::Cpu => "cpu_sample".to_owned(),
             EventKind::Blocked => "blocked".to_owned(),
@@ -117,7 +122,8 @@ impl ProfileWriter {
         self.push_event(EventInfo { type_id, kind: EventKind::Tracepoint, ..info })
     }
 
-    fn push_event(&mut self, info: EventInfo) -> Result<EventId> {
+    fn push_event(&mut self, mut info: EventInfo) -> Result<EventId> {
+        info.name.truncate(info.name.floor_char_boundary(limits::LABEL_BYTES));
         limits::check("kinds of sample", self.profile().events().len() as u64 + 1, limits::SAMPLE_KINDS)?;
         Ok(self.builder.event(info))
     }
@@ -149,7 +155,7 @@ impl ProfileWriter {
 
     /// Says that a thread has this name from `time` on.
     pub fn thread(&mut self, time: u64, pid: u32, tid: u32, name: &str) {
-        let name = self.string(name);
+        let name = self.string(&name[..name.floor_char_boundary(limits::LABEL_BYTES)]);
         if self.thread_names.insert(tid, (pid, name)) != Some((pid, name)) {
             self.tables().threads.push(ThreadName { time, pid, tid, name });
         }
@@ -257,7 +263,7 @@ impl ProfileWriter {
         self.flush()?;
         let Self { builder, output, mut journal, .. } = self;
         drop(builder);
-        assemble(&mut journal.file, output).inspect(|_| journal.remove())
+        assemble(&mut journal.file, output, u64::MAX).inspect(|_| journal.remove())
     }
 
     /// Gives up, and leaves nothing behind.

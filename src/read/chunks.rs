@@ -112,8 +112,8 @@ impl Chunks {
 pub(crate) fn check_expansion<'a>(all: impl Iterator<Item = &'a Chunks>, file_size: u64) -> Result<()> {
     let (resident, total) = all.map(Chunks::plain_sizes).fold((0, 0), |sum, sizes| (sum.0 + sizes.0, sum.1 + sizes.1));
     let what = "bytes in one chunk of every CPU after decompression";
-    limits::check(what, resident, limits::expanded(file_size, limits::RESIDENT_EXPANSION))?;
-    limits::check("bytes of events after decompression", total, limits::expanded(file_size, limits::EXPANSION))
+    limits::RESIDENT_BYTES.check(what, resident, file_size)?;
+    limits::EVENT_BYTES.check("bytes of events after decompression", total, file_size)
 }
 
 /// Follows the size words from chunk to chunk. After bad ones it looks for the next chunk, so they cost only theirs.

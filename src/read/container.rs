@@ -132,6 +132,8 @@ impl Container {
 
     pub fn add_buffer(&mut self, buffer: Buffer) -> Result<()> {
         page::check_size(buffer.page_size)?;
+        let longest = buffer.name.len().max(buffer.clock.as_ref().map_or(0, String::len));
+        limits::check("bytes in the name of a buffer or its clock", longest as u64, limits::LABEL_BYTES as u64)?;
         if let Some(extent) = buffer.cpus.iter().find(|extent| u64::from(extent.cpu) >= limits::CPUS) {
             return Err(Error::damaged(format!("CPU {} is past the limit of {} CPUs", extent.cpu, limits::CPUS)));
         }
@@ -178,8 +180,8 @@ impl Container {
         let compressed = section.header.is_compressed();
         let start = section.body() + if compressed { 8 } else { 0 };
         self.source.check(start, stored)?;
-        let most = limits::SECTION_BYTES.min(limits::expanded(self.source.size(), limits::RESIDENT_EXPANSION));
-        limits::check("bytes in a section", plain.max(stored), most)?;
+        limits::check("bytes in a section", plain.max(stored), limits::SECTION_BYTES)?;
+        limits::RESIDENT_BYTES.check("bytes in a section", plain, self.source.size())?;
         let compression = if compressed { self.header.compression } else { Compression::None };
         if compression == Compression::None && stored != plain {
             return Err(Error::damaged("a section is marked as compressed in a file that is not"));

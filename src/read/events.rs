@@ -9,7 +9,7 @@ use super::merge::Tournament;
 use super::prefetch::Prefetch;
 use super::{ClockSettings, Event, Piece, Position, Trace};
 use crate::schema::EventFormat;
-use crate::{Error, Result, parallel};
+use crate::{Error, Result, limits, parallel};
 
 /// After this many blocks in a row, other threads start to load ahead.
 const LONG_READ: usize = 24;
@@ -62,6 +62,9 @@ pub struct Events {
     /// Blocks to go until threads are started to load ahead.
     until_helpers: Option<usize>,
     unreported: VecDeque<Error>,
+    /// The events that have been loaded since the last seek or turn, and the bytes in the traces that have them.
+    loaded: u64,
+    input_size: u64,
 }
 
 impl Events {
@@ -94,7 +97,11 @@ impl Events {
     fn from_origins(origins: Vec<Origin>) -> Self {
         let origins: Vec<_> =
             origins.into_iter().enumerate().map(|(lane, origin)| Arc::new(Origin { lane, ..origin })).collect();
+        let sizes: foldhash::HashMap<_, _> =
+            origins.iter().map(|origin| (origin.stream.trace, origin.trace.size())).collect();
         let mut events = Self {
+            loaded: 0,
+            input_size: sizes.values().sum(),
             lanes: origins.iter().map(|origin| Lane::unloaded(origin, 0)).collect(),
             order: Tournament::new(origins.len()),
             backwards: false,
@@ -208,7 +215,13 @@ impl Events {
         if chunk == self.lanes[index].block.origin.chunks().len() {
             return self.order.retire(index);
         }
+        if let Err(error) = limits::EVENTS.check("events", self.loaded, self.input_size) {
+            self.lanes[index].block.origin.trace.note_damage(error.clone());
+            self.unreported.push_back(error);
+            return (0..self.lanes.len()).for_each(|index| self.order.retire(index));
+        }
         self.enter(index, self.prefetch.take(index, chunk));
+        self.loaded += self.lanes[index].block.records.len() as u64;
         self.order.set(index, self.lanes[index].next_key());
         if self.until_helpers == Some(0) {
             for _ in 1..parallel::threads().min(4) {
@@ -222,7 +235,7 @@ impl Events {
 
     fn enter(&mut self, index: usize, block: Block) {
         block.report_damage();
-        let room = crate::limits::DAMAGE_REPORTS.saturating_sub(self.unreported.len());
+        let room = limits::DAMAGE_REPORTS.saturating_sub(self.unreported.len());
         self.unreported.extend(block.damage.iter().take(room).cloned());
         self.lanes[index] = Lane { chunks: block.index..block.index + 1, block: Arc::new(block), next: 0 };
     }
@@ -259,7 +272,7 @@ impl Events {
     /// Ranks all lanes anew. Backwards the seats are reversed, so that ties are too.
     #[cold]
     fn rank(&mut self, backwards: bool) {
-        self.backwards = backwards;
+        (self.backwards, self.loaded) = (backwards, 0);
         for (index, lane) in self.lanes.iter().enumerate() {
             if backwards {
                 self.order.set(self.lanes.len() - 1 - index, lane.previous_key());

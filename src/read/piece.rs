@@ -51,6 +51,11 @@ impl Loaded {
         (sized && self.offsets == (0..u32::MAX) && damage.is_empty()).then_some(bytes)
     }
 
+    /// The events in the whole chunk.
+    pub fn most_events(&self) -> usize {
+        self.block.records.len()
+    }
+
     /// The events that are wanted and can be read.
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
         let wanted = self.block.records.iter().filter(|record| self.offsets.contains(&record.offset));

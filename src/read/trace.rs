@@ -35,13 +35,14 @@ struct Shared {
     layout: Layout,
     cpus: u32,
     damage: Mutex<Vec<Error>>,
-    formats: OnceLock<Formats>,
+    /// The formats, and whether any are lost.
+    formats: OnceLock<(Formats, bool)>,
     kallsyms: OnceLock<Kallsyms>,
     printk: OnceLock<Printk>,
     cmdlines: OnceLock<Cmdlines>,
     btf: OnceLock<Option<Vec<u8>>>,
-    /// For each buffer, the index of each CPU that it lists.
-    chunks: OnceLock<Vec<Vec<Chunks>>>,
+    /// For each buffer, the index of each CPU that it lists; or why the data is refused as a whole.
+    chunks: OnceLock<Result<Vec<Vec<Chunks>>>>,
 }
 
 impl Trace {
@@ -107,8 +108,11 @@ impl Trace {
         layout.long_size = long_size.unwrap_or(layout.long_size);
 
         let listed = file.buffers.iter().flat_map(|buffer| &buffer.cpus).map(|extent| extent.cpu + 1).max();
-        let cpus = file.option_cpus().or(file.stated_cpus).max(listed).unwrap_or(0);
-        limits::check("CPUs", cpus.into(), limits::CPUS)?;
+        let stated = file.option_cpus().or(file.stated_cpus).unwrap_or(0);
+        // The tables of CPUs are enough to read a file whose count is bad.
+        let checked =
+            limits::check("CPUs", stated.into(), limits::CPUS).map_err(|error| file.note(error.in_section("options")));
+        let cpus = checked.map_or(0, |()| stated).max(listed.unwrap_or(0));
         let damage = std::mem::take(&mut file.damage);
         let shared = Shared {
             name: name.to_owned(),
@@ -218,25 +222,29 @@ impl Trace {
     /// The name of the traced machine.
     pub fn host_name(&self) -> Option<String> {
         let TraceOption::Uname(text) = self.options_with(&[id::UNAME]).next()? else { return None };
-        String::from_utf8_lossy(text).split(' ').nth(1).map(str::to_owned)
+        String::from_utf8_lossy(&text[..text.len().min(limits::LABEL_BYTES)]).split(' ').nth(1).map(str::to_owned)
     }
 
     /// The event formats.
     #[inline]
     pub fn formats(&self) -> &Formats {
-        self.shared.formats.get_or_init(|| {
-            let mut formats = Formats::new(self.layout());
-            let mut add = |section, system: &str, text: &[u8]| {
-                self.tolerate(formats.add(system, text).map_err(|error| self.locate(section, error)));
-            };
-            self.view(id::FTRACE_EVENTS, |view| view.formats(|text| add(id::FTRACE_EVENTS, "ftrace", text)));
-            self.view(id::EVENT_FORMATS, |view| {
-                view.systems(|system, view| {
-                    view.formats(|text| add(id::EVENT_FORMATS, &String::from_utf8_lossy(system), text))
-                })
-            });
-            formats
-        })
+        &self.shared.formats.get_or_init(|| self.read_formats()).0
+    }
+
+    fn read_formats(&self) -> (Formats, bool) {
+        let (mut formats, mut all_added) = (Formats::new(self.layout()), true);
+        let mut add = |section, system: &str, text: &[u8]| {
+            all_added &=
+                self.tolerate(formats.add(system, text).map_err(|error| self.locate(section, error))).is_some();
+        };
+        let ftrace = self.view(id::FTRACE_EVENTS, |view| view.formats(|text| add(id::FTRACE_EVENTS, "ftrace", text)));
+        let others = self.view(id::EVENT_FORMATS, |view| {
+            view.systems(|system, view| {
+                let system = String::from_utf8_lossy(system);
+                view.formats(|text| add(id::EVENT_FORMATS, &system, text))
+            })
+        });
+        (formats, !(all_added && ftrace.and(others).is_some()))
     }
 
     /// The format called `name` or `system:name`, or an error that says there is none.
@@ -256,9 +264,7 @@ impl Trace {
 
     /// Whether some formats are lost, which is no fault of the events that had them.
     pub(crate) fn formats_are_damaged(&self) -> bool {
-        let sections = [id::FTRACE_EVENTS, id::EVENT_FORMATS].map(|section| Some(section_name(section)));
-        self.formats().id_limit() == 0
-            || lock(&self.shared.damage).iter().any(|error| sections.contains(&error.section()))
+        self.shared.formats.get_or_init(|| self.read_formats()).1
     }
 
     /// The kernel's symbols.
@@ -404,7 +410,17 @@ impl Trace {
         self.tolerate(stored_section(self.file(), section).transpose()?)
     }
 
+    /// Fails if the event data is past a limit, so that none of it is read.
+    pub(crate) fn check_data_size(&self) -> Result<()> {
+        self.all_chunks().as_ref().map(drop).map_err(|_| Error::new(ErrorKind::Limit, "none of the events can be read"))
+    }
+
     pub(super) fn chunks(&self, buffer: usize, row: usize) -> &Chunks {
+        static NONE: Chunks = Chunks::NONE;
+        self.all_chunks().as_ref().map_or(&NONE, |all| &all[buffer][row])
+    }
+
+    fn all_chunks(&self) -> &Result<Vec<Vec<Chunks>>> {
         let index = || {
             let streams = self.buffers().iter().map(|buffer| buffer.cpus.len()).sum();
             let index_buffer = |buffer: &Buffer| -> Vec<Chunks> {
@@ -413,13 +429,11 @@ impl Trace {
                     |&extent| Chunks::index(self.file(), buffer, extent, streams, &mut |error| note(error, extent.cpu));
                 buffer.cpus.iter().map(index).collect()
             };
-            let mut all: Vec<_> = self.buffers().iter().map(index_buffer).collect();
-            if self.tolerate(chunks::check_expansion(all.iter().flatten(), self.size())).is_none() {
-                all.iter_mut().flatten().for_each(|chunks| *chunks = Chunks::NONE);
-            }
-            all
+            let all: Vec<_> = self.buffers().iter().map(index_buffer).collect();
+            let checked = chunks::check_expansion(all.iter().flatten(), self.size());
+            checked.map(|()| all).inspect_err(|error| self.note_damage(error.clone()))
         };
-        &self.shared.chunks.get_or_init(index)[buffer][row]
+        self.shared.chunks.get_or_init(index)
     }
 
     pub(super) fn read_chunk(&self, chunks: &Chunks, index: usize, blob: &mut Blob) -> Result<()> {

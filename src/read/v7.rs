@@ -38,8 +38,9 @@ pub(super) fn read(file: &mut Container, start: u64) -> Result<()> {
         file.bodies.iter().filter_map(|(_, body)| if let Body::Stored(section) = body { Some(section) } else { None });
     let plain = stored.filter_map(|section| file.sizes(section).ok()).map(|(_, plain)| plain);
     // A section that is too large by itself is refused when it is needed, and costs only itself.
-    let most = limits::expanded(file.source.size(), limits::RESIDENT_EXPANSION);
-    limits::check("bytes of metadata after decompression", plain.filter(|&plain| plain <= most).sum(), most)
+    let size = file.source.size();
+    let usable = plain.filter(|&plain| plain <= limits::RESIDENT_BYTES.of(size).min(limits::SECTION_BYTES));
+    limits::RESIDENT_BYTES.check("bytes of metadata after decompression", usable.sum(), size)
 }
 
 /// Lists the sections that follow each other from `offset`.
@@ -90,8 +91,7 @@ impl Chain {
             section.header.size = section.header.size.min(file.source.size() - section.body());
             let blob = file.blob(&section)?;
             self.plain_bytes += blob.plain_size as u64;
-            let most = limits::expanded(file.source.size(), limits::RESIDENT_EXPANSION);
-            limits::check("bytes of options", self.plain_bytes, most)?;
+            limits::OPTION_BYTES.check("bytes of options", self.plain_bytes, file.source.size())?;
             let bytes = self.codec.plain_bytes(blob)?;
             let mut input = Decoder::new(&bytes, file.header.endian);
             loop {

@@ -5,7 +5,7 @@ use crate::format::{Blob, Codec, Compression, Lost, Metadata, MetadataView, RawO
 use crate::output::Output;
 use crate::read::{Piece, Place};
 use crate::write::{BufferPlan, FileWriter, PageBuilder, Plan, Settings};
-use crate::{ErrorKind, Event, Events, Result, Trace, parallel, validate};
+use crate::{ErrorKind, Event, Events, Result, Trace, limits, parallel, schema, validate};
 
 /// A run of one CPU's events, and the buffer that it goes to.
 pub(super) struct Part {
@@ -35,6 +35,7 @@ pub(super) fn copy(
     buffers: &[(Option<usize>, String)],
     mut parts: Vec<Part>,
 ) -> Result<()> {
+    trace.check_data_size()?;
     parts.sort_by_key(|part| (part.buffer, part.cpu));
     let plan = plan(trace, target, buffers);
     let (compression, page_sizes) =
@@ -47,19 +48,20 @@ pub(super) fn copy(
             codec.convert(&mut blob, compression)?;
             file.append(0, 0, &blob)
         })?;
-        copy_events(trace, parts, &page_sizes, &Target { compression, ..target.clone() }, &mut file)?;
-        file.finish()
+        let events = copy_events(trace, parts, &page_sizes, &Target { compression, ..target.clone() }, &mut file)?;
+        file.finish(events)
     };
     write().map_err(|error| output.failure(error))?;
     output.commit()
 }
 
 fn plan(trace: &Trace, target: &Target, buffers: &[(Option<usize>, String)]) -> Plan {
+    let clock = trace.clock_name().filter(|clock| clock.len() <= limits::LABEL_BYTES);
     let buffer_plan = |(from, name): &(Option<usize>, String)| {
         let source = &trace.buffers()[from.unwrap_or(0)];
         BufferPlan {
             name: name.clone(),
-            clock: source.clock.clone().or_else(|| trace.clock_name()),
+            clock: source.clock.clone().or_else(|| clock.clone()),
             page_size: source.page_size,
         }
     };
@@ -69,7 +71,7 @@ fn plan(trace: &Trace, target: &Target, buffers: &[(Option<usize>, String)]) -> 
         // That version has one page size, so smaller pages are repacked. trace-cmd reads the top buffer by TRACECLOCK.
         let largest = buffers.iter().map(|buffer| buffer.page_size).fold(0, u32::max);
         buffers.iter_mut().for_each(|buffer| buffer.page_size = largest);
-        buffers[0].clock = trace.clock_name().or(buffers[0].clock.take());
+        buffers[0].clock = clock.or(buffers[0].clock.take());
     }
     let Target { version, compression, .. } = *target;
     let settings = Settings {
@@ -80,27 +82,49 @@ fn plan(trace: &Trace, target: &Target, buffers: &[(Option<usize>, String)]) -> 
         ..Settings::default()
     };
     let header = crate::format::Header { long_size: trace.header().long_size, ..settings.header() };
-    let sections = sections(trace, &settings, header.compression);
+    let sections = sections(trace, &settings, target.only_valid_records);
     let options = options(trace, version).chain(target.extra_options.iter().cloned()).collect();
-    Plan { header, cpus: trace.cpus(), sections, options, buffers, latency: trace.is_latency() }
+    let budget = Some(limits::OUTPUT_BYTES.budget("bytes of output", trace.size()));
+    Plan { header, cpus: trace.cpus(), sections, options, buffers, latency: trace.is_latency(), budget }
 }
 
 /// The metadata sections, still compressed where they can stay so. A damaged one is made anew of what it yielded.
-fn sections(trace: &Trace, settings: &Settings, compression: Compression) -> Vec<(u16, Blob)> {
+fn sections(trace: &Trace, settings: &Settings, repairs: bool) -> Vec<(u16, Blob)> {
+    let (compression, lacks_formats) = (settings.header().compression, repairs && trace.formats_are_damaged());
     let (mut codec, mut plain) = (Codec::default(), Vec::new());
     let mut sound = |section| {
-        let stored = trace.stored_section(section)?;
-        let checked = codec
-            .unpack(&stored, &mut plain)
-            .and_then(|()| MetadataView::new(&plain, settings.layout.endian).skip(section));
-        trace.tolerate(checked.map_err(|error| trace.locate(section, error)))?;
-        Some(if stored.compression == compression { stored } else { Blob::plain(std::mem::take(&mut plain)) })
+        let stored = trace
+            .stored_section(section)
+            .filter(|_| !(lacks_formats && matches!(section, id::FTRACE_EVENTS | id::EVENT_FORMATS)))?;
+        let checked = codec.unpack(&stored, &mut plain).and_then(|()| {
+            let mut view = MetadataView::new(&plain, settings.layout.endian);
+            match section {
+                id::HEADER_INFO => schema::kernel_long_size(view.headers()?[0], settings.layout).map(drop),
+                _ => view.skip(section),
+            }?;
+            // Version 6 has no sizes of sections, so nothing may follow their contents.
+            Ok(plain.len() - if id::METADATA.contains(&section) { view.rest().len() } else { 0 })
+        });
+        let size = trace.tolerate(checked.map_err(|error| trace.locate(section, error)))?;
+        let is_whole = size == plain.len();
+        plain.truncate(size);
+        Some(if is_whole && stored.compression == compression {
+            stored
+        } else {
+            Blob::plain(std::mem::take(&mut plain))
+        })
     };
-    let remade = |section| {
+    let spares = std::cell::LazyCell::new(|| {
         let mut metadata = Metadata::default();
         trace.formats().iter().for_each(|format| metadata.add_format(&format.system, format.text.clone()));
-        metadata.sections(settings.layout, settings.page_size).into_iter().find(|(id, _)| *id == section)
-    };
+        let counts = if lacks_formats { trace.count_events() } else { Vec::new() };
+        let lost = |&id: &u16| {
+            counts.get(usize::from(id)) > Some(&0) && trace.formats().get(id).is_none() && !validate::is_ftrace_own(id)
+        };
+        (0..=u16::MAX).filter(lost).for_each(|id| metadata.add_format("unknown", stand_in_format(id)));
+        metadata.sections(settings.layout, settings.page_size)
+    });
+    let remade = |section| spares.iter().find(|(id, _)| *id == section).cloned();
     let all = id::METADATA.into_iter().chain([id::BTF_FILE, id::MODULES_FILE]);
     all.filter_map(|section| match sound(section) {
         Some(blob) => Some((section, blob)),
@@ -110,22 +134,28 @@ fn sections(trace: &Trace, settings: &Settings, compression: Compression) -> Vec
     .collect()
 }
 
+/// A format for events whose own is lost, so that their times, tasks and bytes can still be read.
+fn stand_in_format(id: u16) -> String {
+    schema::format_text(&format!("type_{id}"), id, &[("u8 data[]", 0, false)], r#""[format lost]""#)
+}
+
 /// The options that are sound and hold no offset. Version 7 has only options for the clock and the count of CPUs.
 fn options(trace: &Trace, version: Version) -> impl Iterator<Item = RawOption> {
-    let endian = trace.layout().endian;
+    let (endian, clock) =
+        (trace.layout().endian, trace.clock_name().filter(|clock| clock.len() <= limits::LABEL_BYTES));
     let count = TraceOption::CpuCount(trace.cpus()).encode(endian);
     let has_count = trace.raw_options().iter().any(|option| option.true_id() == id::CPUCOUNT);
     let added = (!has_count && version == Version::V7).then(|| count.clone());
-    let sound = move |option: &&RawOption| match validate::check_option(option, endian) {
+    let sound = move |option: &&RawOption| match validate::check_option(option, trace) {
         Err(error) if error.kind() == ErrorKind::Damaged => trace.tolerate(Err(error)).unwrap_or(false),
         _ => true,
     };
     let kept = trace.raw_options().iter().filter(|option| !id::is_structure(option.id)).filter(sound);
     let updated =
-        kept.map(move |option| match (option.true_id(), trace.clock_name().filter(|_| option.id == id::TRACECLOCK)) {
+        kept.map(move |option| match (option.true_id(), clock.as_ref().filter(|_| option.id == id::TRACECLOCK)) {
             (id::CPUCOUNT, _) => count.clone(),
             (_, Some(clock))
-                if version == Version::V7 && crate::format::active_clock(&option.data).as_ref() != Some(&clock) =>
+                if version == Version::V7 && crate::format::active_clock(&option.data).as_ref() != Some(clock) =>
             {
                 TraceOption::TraceClock(format!("[{clock}]\n").as_bytes()).encode(endian)
             }
@@ -145,15 +175,17 @@ struct Job {
     chunks: Vec<Blob>,
     /// How many of `chunks` are in use. The others keep their memory.
     filled: usize,
+    events: u64,
 }
 
+/// Gives the number of events.
 fn copy_events(
     trace: &Trace,
     parts: Vec<Part>,
     page_sizes: &[usize],
     target: &Target,
     file: &mut FileWriter<'_>,
-) -> Result<()> {
+) -> Result<u64> {
     let chunk_size = Settings::chunk_size(parts.len());
     let mut parts = parts.into_iter().peekable();
     let fill = |job: &mut Job| {
@@ -164,7 +196,7 @@ fn copy_events(
             while size < chunk_size
                 && let Some(piece) = part.pieces.next()
             {
-                size += piece.plain_size();
+                size += piece.plain_size().max(page_sizes[part.buffer]);
                 job.pieces.push(piece);
             }
             if !job.pieces.is_empty() {
@@ -175,9 +207,12 @@ fn copy_events(
         Ok(false)
     };
     let work = |job: &mut Job| job.run(trace, page_sizes[job.buffer], target);
-    let sink =
-        |job: &mut Job| job.chunks[..job.filled].iter().try_for_each(|chunk| file.append(job.buffer, job.cpu, chunk));
-    parallel::ordered(Job::default, || (), fill, work, sink)
+    let mut events = 0;
+    let sink = |job: &mut Job| {
+        events += std::mem::take(&mut job.events);
+        job.chunks[..job.filled].iter().try_for_each(|chunk| file.append(job.buffer, job.cpu, chunk))
+    };
+    parallel::ordered(Job::default, || (), fill, work, sink).map(|()| events)
 }
 
 impl Job {
@@ -188,6 +223,7 @@ impl Job {
         let pieces = std::mem::take(&mut self.pieces);
         for piece in &pieces {
             let loaded = piece.load();
+            self.events += loaded.most_events() as u64;
             match loaded
                 .whole_pages(page_size)
                 .filter(|_| !target.only_valid_records || loaded.events().all(|event| valid(&event)))
@@ -206,6 +242,8 @@ impl Job {
                         } else {
                             builder.lose(Lost::Counted(1));
                         }
+                        // An event can take a page of its own, if it follows a loss or a step back in time.
+                        limits::check("bytes in a chunk", (self.pages.len() + page_size) as u64, limits::CHUNK_BYTES)?;
                     }
                     builder.flush(&mut self.pages);
                 }

@@ -70,6 +70,25 @@ impl EventFormat {
     }
 }
 
+/// The text of a `format` file. `fields` are a declaration, a size and a sign each, and follow each other.
+pub(crate) fn format_text(name: &str, id: u16, fields: &[(&str, usize, bool)], print_fmt: &str) -> String {
+    let common = [
+        ("unsigned short common_type", 2, false),
+        ("unsigned char common_flags", 1, false),
+        ("unsigned char common_preempt_count", 1, false),
+        ("int common_pid", 4, true),
+    ];
+    let (mut text, mut offset) = (format!("name: {name}\nID: {id}\nformat:\n"), 0);
+    for group in [&common[..], fields] {
+        for &(declaration, size, signed) in group {
+            text += &format!("\tfield:{declaration};\toffset:{offset};\tsize:{size};\tsigned:{};\n", u8::from(signed));
+            offset += size;
+        }
+        text.push('\n');
+    }
+    text + "print fmt: " + print_fmt + "\n"
+}
+
 fn name_and_id(text: &[u8]) -> Result<(String, u16)> {
     let value = |key: &[u8]| {
         let value = lines(text).take(3).find_map(|line| line.strip_prefix(key))?;
@@ -109,13 +128,14 @@ pub struct Formats {
     entries: Vec<Entry>,
     /// For each id, its place in `entries`.
     by_id: Vec<u32>,
+    text_bytes: u64,
     layout: Layout,
 }
 
 impl Formats {
     /// No formats yet.
     pub fn new(layout: Layout) -> Self {
-        Self { systems: Vec::new(), entries: Vec::new(), by_id: Vec::new(), layout }
+        Self { systems: Vec::new(), entries: Vec::new(), by_id: Vec::new(), text_bytes: 0, layout }
     }
 
     /// Adds the text of a `format` file. Of two with one id, the first stays.
@@ -124,6 +144,10 @@ impl Formats {
         if self.entry(id).is_some() {
             return Ok(());
         }
+        let longest = name.len().max(system.len()) as u64;
+        limits::check("bytes in the name of an event or its system", longest, limits::LABEL_BYTES as u64)?;
+        limits::check("bytes of event formats", self.text_bytes + text.len() as u64, limits::FORMAT_BYTES)?;
+        self.text_bytes += text.len() as u64;
         if self.systems.last().is_none_or(|last| last != system) {
             self.systems.push(system.to_owned());
         }

@@ -8,5 +8,5 @@ pub use event_format::{EventFormat, Formats};
 pub use field::{Field, FieldKind, Integers, Value};
 pub use tables::{Cmdlines, Kallsyms, KernelSymbol, Printk};
 
-pub(crate) use event_format::kernel_long_size;
+pub(crate) use event_format::{format_text, kernel_long_size};
 pub(crate) use tables::{hex_prefix, lines};

@@ -41,6 +41,11 @@ fn span(range: Range<usize>) -> Span {
     range.start as u32..range.end as u32
 }
 
+/// The same for a name, which is cut at the limit.
+fn label(range: Range<usize>) -> Span {
+    span(range.start..range.end.min(range.start + limits::LABEL_BYTES))
+}
+
 fn slice<'a>(text: &'a [u8], span: &Span) -> &'a [u8] {
     &text[span.start as usize..span.end as usize]
 }
@@ -81,7 +86,7 @@ impl Kallsyms {
             let (address, digits) = hex_prefix(&text[line.clone()])?;
             let [b' ', kind, b' ', first, ..] = text[line.start + digits..line.end] else { return None };
             let wanted = address != 0 && !matches!(kind, b'a' | b'A') && first != b'$';
-            wanted.then(|| (address, span(line.start + digits + 3..line.end)))
+            wanted.then(|| (address, label(line.start + digits + 3..line.end)))
         }));
         symbols.sort_by_key(|symbol| symbol.0);
         Ok(Self { text, symbols })
@@ -192,7 +197,7 @@ impl Cmdlines {
         let entry = |line: Range<usize>| {
             let blank = line.start + memchr::memchr(b' ', &text[line.clone()])?;
             let pid = str::from_utf8(&text[line.start..blank]).ok()?.parse().ok()?;
-            Some((pid, span(blank + 1..line.end)))
+            Some((pid, label(blank + 1..line.end)))
         };
         let names = line_ranges(&text).filter_map(entry).collect();
         Ok(Self { text, names })

@@ -1,13 +1,14 @@
 //! Laying out a file of either version around event data that comes CPU by CPU.
 
 use std::fs::File;
-use std::io::{BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 
 use crate::format::{
     Blob, BufferOption, Codec, Compression, CpuExtent, Encoder, Header, MAGIC, RawOption, SectionHeader, Version, id,
     keyword, section_name,
 };
-use crate::{Error, Result, limits};
+use crate::limits::{self, Budget};
+use crate::{Error, Result};
 
 /// A buffer that is going to be written.
 #[derive(Clone, Debug)]
@@ -29,6 +30,8 @@ pub(crate) struct Plan {
     pub buffers: Vec<BufferPlan>,
     /// Whether the only buffer holds latency text, which comes as the data of CPU 0.
     pub latency: bool,
+    /// For a copy, what the pages and their padding may come to.
+    pub budget: Option<Budget>,
 }
 
 /// Writes a file front to back, and then goes back to fill in offsets, sizes and, last of all, the magic number.
@@ -47,6 +50,17 @@ pub(crate) struct FileWriter<'a> {
     chunks: u32,
     /// For each buffer, where its description is in the strings section.
     descriptions: Vec<u32>,
+    plain: PlainSizes,
+}
+
+/// What a reader will hold against the size of the file.
+#[derive(Default)]
+struct PlainSizes {
+    metadata: u64,
+    data: u64,
+    /// The largest chunk of the CPU that is being written, and the sum of those of the CPUs before it.
+    largest: u64,
+    largest_before: u64,
 }
 
 impl<'a> FileWriter<'a> {
@@ -66,7 +80,17 @@ impl<'a> FileWriter<'a> {
             )
         };
         let (tables, out) = (plan.buffers.iter().map(table).collect(), BufWriter::with_capacity(128 << 10, file));
-        let mut writer = Self { out, at: 0, plan, patches: vec![], tables, begun: 0, chunks: 0, descriptions: vec![] };
+        let mut writer = Self {
+            out,
+            at: 0,
+            plan,
+            patches: vec![],
+            tables,
+            begun: 0,
+            chunks: 0,
+            descriptions: vec![],
+            plain: PlainSizes::default(),
+        };
         let header = writer.plan.header.clone();
         let mut out = writer.encoder();
         out.bytes(&[0; MAGIC.len()]).string((header.version as u8).to_string());
@@ -146,14 +170,36 @@ impl<'a> FileWriter<'a> {
             }
         }
         self.chunks += 1;
+        self.plain.data += chunk.plain_size as u64;
+        self.plain.largest = self.plain.largest.max(chunk.plain_size as u64);
+        self.spend(chunk.plain_size)?;
         self.put_blob(chunk)
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    fn spend(&self, bytes: usize) -> Result<()> {
+        self.plan.budget.as_ref().map_or(Ok(()), |budget| budget.spend(bytes))
+    }
+
+    /// Data that compresses extremely well is past the limits that a reader sets by a file's size. Padding makes up for that.
+    fn pad_to_limits(&mut self, events: u64) -> Result<()> {
+        let resident = limits::RESIDENT_BYTES.least_size(self.plain.metadata.max(self.plain.largest_before));
+        let least =
+            resident.max(limits::EVENT_BYTES.least_size(self.plain.data)).max(limits::EVENTS.least_size(events));
+        if self.at < least {
+            let start = self.open_section(id::PADDING, 0, false)?;
+            self.at += io::copy(&mut io::repeat(0).take(least.saturating_sub(self.at)), &mut self.out)?;
+            self.close_section(start);
+        }
+        Ok(())
+    }
+
+    /// Completes a file that holds this many events.
+    pub fn finish(mut self, events: u64) -> Result<()> {
         while self.begun < self.tables.len() {
             self.next_buffer()?;
         }
         self.end_buffer();
+        self.pad_to_limits(events)?;
         self.patches.push((0, MAGIC.to_vec()));
         let file = self.out.into_inner().map_err(|error| error.into_error())?;
         for (offset, bytes) in &self.patches {
@@ -186,10 +232,13 @@ impl<'a> FileWriter<'a> {
             return Ok(());
         }
         let page_size = self.tables[buffer].0.page_size.into();
-        self.put(&vec![0; (self.at.next_multiple_of(page_size) - self.at) as usize])
+        let padding = (self.at.next_multiple_of(page_size) - self.at) as usize;
+        self.spend(padding)?;
+        self.put(&vec![0; padding])
     }
 
     fn end_cpu(&mut self) {
+        self.plain.largest_before += std::mem::take(&mut self.plain.largest);
         let (chunks, compressed, mut out) = (std::mem::take(&mut self.chunks), self.is_compressed(), self.encoder());
         if let Some(extent) = self.tables[self.begun - 1].0.cpus.last_mut().filter(|_| chunks > 0) {
             extent.size = self.at - extent.offset;
@@ -252,6 +301,7 @@ impl<'a> FileWriter<'a> {
 
     fn put_section(&mut self, section: u16, description: u32, mut blob: Blob) -> Result<()> {
         limits::check("bytes in a section", blob.plain_size as u64, limits::SECTION_BYTES)?;
+        self.plain.metadata += blob.plain_size as u64;
         Codec::default().convert(&mut blob, self.plan.header.compression)?;
         let start = self.open_section(section, description, self.is_compressed())?;
         self.put_blob(&blob)?;

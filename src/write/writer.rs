@@ -85,6 +85,7 @@ pub struct Writer {
     settings: Settings,
     buffers: Vec<(BufferPlan, Vec<CpuData>)>,
     spool: Spool,
+    events: u64,
 }
 
 struct Spool {
@@ -110,7 +111,7 @@ impl Writer {
             codec: Codec::default(),
             packed: Vec::new(),
         };
-        let mut writer = Self { output, settings: settings.clone(), buffers: Vec::new(), spool };
+        let mut writer = Self { output, settings: settings.clone(), buffers: Vec::new(), spool, events: 0 };
         writer.add_buffer("", &settings.clock, settings.page_size)?;
         Ok(writer)
     }
@@ -119,6 +120,7 @@ impl Writer {
     pub(crate) fn set_machine(&mut self, cpus: u32, clock: &str) -> Result<()> {
         limits::check("CPUs", cpus.into(), limits::CPUS)?;
         self.settings.cpus = self.settings.cpus.max(cpus);
+        limits::check("bytes in the name of a clock", clock.len() as u64, limits::LABEL_BYTES as u64)?;
         if !clock.is_empty() {
             (self.settings.clock, self.buffers[0].0.clock) = (clock.to_owned(), Some(clock.to_owned()));
         }
@@ -131,7 +133,10 @@ impl Writer {
         if self.settings.version == Version::V6 && page_size != self.settings.page_size {
             return Err(Error::invalid("all buffers of a version 6 file have one page size"));
         }
-        if self.buffers.iter().any(|(buffer, _)| buffer.name == name) || name.contains('\0') {
+        if self.buffers.iter().any(|(buffer, _)| buffer.name == name)
+            || name.contains('\0')
+            || name.len() > limits::LABEL_BYTES
+        {
             return Err(Error::invalid(format!("{name:?} cannot name another buffer")));
         }
         limits::check("buffers", self.buffers.len() as u64 + 1, limits::BUFFERS)?;
@@ -144,6 +149,7 @@ impl Writer {
         let chunk_size = Settings::chunk_size(self.buffers.len() * self.settings.cpus as usize);
         let data = cpu_data(&mut self.buffers, &mut self.settings, buffer, cpu)?;
         data.builder.push(time, payload, &mut data.pages)?;
+        self.events += 1;
         if data.pages.len() >= chunk_size {
             self.spool.add(data).map_err(|error| self.output.failure(error))?;
         }
@@ -155,22 +161,32 @@ impl Writer {
         cpu_data(&mut self.buffers, &mut self.settings, buffer, cpu).map(|data| data.builder.lose(lost))
     }
 
-    /// Writes the file and puts it in its place. TRACECLOCK and CPUCOUNT are added unless `metadata` has them.
+    /// Writes the file and puts it in its place. TRACECLOCK is added unless `metadata` has it, and CPUCOUNT is set.
     pub fn finish(mut self, mut metadata: Metadata) -> Result<()> {
-        let Settings { layout, page_size, cpus, .. } = self.settings;
-        let clock = format!("[{}]\n", self.settings.clock);
-        for (id, option) in
-            [(id::TRACECLOCK, TraceOption::TraceClock(clock.as_bytes())), (id::CPUCOUNT, TraceOption::CpuCount(cpus))]
-        {
-            if !metadata.options.iter().any(|option| option.id == id) {
-                metadata.options.insert(0, option.encode(layout.endian));
+        let Settings { layout, page_size, mut cpus, .. } = self.settings;
+        if let Some(option) = metadata.options.iter().find(|option| id::is_structure(option.id)) {
+            return Err(Error::invalid(format!(
+                "option {} describes the file's structure, and only the writer adds it",
+                option.id
+            )));
+        }
+        for option in metadata.options.extract_if(.., |option| option.true_id() == id::CPUCOUNT) {
+            if let Ok(TraceOption::CpuCount(count)) = option.decode(layout.endian) {
+                cpus = cpus.max(count);
             }
         }
+        limits::check("CPUs", cpus.into(), limits::CPUS)?;
+        if !metadata.options.iter().any(|option| option.id == id::TRACECLOCK) {
+            let clock = format!("[{}]\n", self.settings.clock);
+            metadata.options.insert(0, TraceOption::TraceClock(clock.as_bytes()).encode(layout.endian));
+        }
+        metadata.options.insert(0, TraceOption::CpuCount(cpus).encode(layout.endian));
         let (buffers, data): (Vec<_>, Vec<_>) = self.buffers.into_iter().unzip();
         let options = std::mem::take(&mut metadata.options);
         let sections = metadata.sections(layout, page_size);
         drop(metadata);
-        let plan = Plan { header: self.settings.header(), cpus, sections, options, buffers, latency: false };
+        let plan =
+            Plan { header: self.settings.header(), cpus, sections, options, buffers, latency: false, budget: None };
         let write = || {
             let (mut file, mut blob) = (FileWriter::start(self.output.seekable()?, plan)?, Blob::default());
             for (buffer, cpus) in data.into_iter().enumerate() {
@@ -183,7 +199,7 @@ impl Writer {
                     }
                 }
             }
-            file.finish()
+            file.finish(self.events)
         };
         write().map_err(|error| self.output.failure(error))?;
         self.output.commit()

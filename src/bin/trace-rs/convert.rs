@@ -10,7 +10,7 @@ use trace_rs::format::{Compression, Version};
 use trace_rs::output::Access;
 use trace_rs::profile::Grouping;
 use trace_rs::rewrite::{self, Selection, Splitter, Target};
-use trace_rs::{Error, Result, Trace};
+use trace_rs::{Error, Metered, Result, Trace, limits};
 
 use crate::import::Binaries;
 use crate::stacks::StackArgs;
@@ -198,6 +198,11 @@ fn write(
     traces: &[Trace],
     out: &mut (dyn Write + Send),
 ) -> Result<()> {
+    let out = match format {
+        Format::Folded | Format::Jsonl => Metered::for_events(out, traces),
+        Format::Flamegraph => Metered::new(out, limits::VIEW_BYTES, traces),
+        _ => Metered::new(out, limits::OUTPUT_BYTES, traces),
+    };
     let (traces, base) = traces.split_at(args.input.len());
     let tree = |traces| {
         let tree = args.stacks.tree(traces, args.until, Grouping::ThreadAndFunction)?;

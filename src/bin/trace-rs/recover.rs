@@ -58,7 +58,7 @@ fn from_journal(journal: &Path, args: &Args) -> Result<()> {
 }
 
 fn from_trace(trace: &Trace, args: &Args) -> Result<()> {
-    let count: u64 = trace.count_events().iter().sum();
+    let count = trace_rs::validate(trace).inspect_err(|_| _ = input::report_damage(trace))?;
     if count == 0 && !trace.is_latency() && !trace.damage().is_empty() {
         input::report_damage(trace);
         return Err(Error::damaged(format!("no event of {} can be recovered", trace.name())));

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde::Serialize;
+use trace_rs::limits::{self, Budget};
 use trace_rs::profile::{CallTree, Grouping, Label, NodeKind, Quality, Unit, Weights};
-use trace_rs::{Error, Result};
+use trace_rs::{Error, Result, Trace};
 
 use crate::import::Binaries;
 use crate::input;
@@ -132,13 +133,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
             args.by.is_none() && base.is_none() && !args.tree && args.callers.is_none() && args.callees.is_none();
         let tasks =
             (counts_events && plain).then(|| args.stacks.tree(traces, args.to, Grouping::Thread)).transpose()?;
+        let budget = limits::VIEW_BYTES.budget("bytes in the rows to show", traces.iter().map(Trace::size).sum());
         let table = Table {
             unit: tree.unit().name(),
             total: tree.unit().shown(tree.total()),
             events: &tree.events,
             quality: &tree.quality,
-            rows: args.rows(&tree, base.as_ref())?,
-            tasks: tasks.as_ref().map(|tasks| args.rows(tasks, None)).transpose()?,
+            rows: args.rows(&tree, base.as_ref(), &budget)?,
+            tasks: tasks.as_ref().map(|tasks| args.rows(tasks, None, &budget)).transpose()?,
         };
         let mut out = Stdout::new();
         if args.json {
@@ -194,14 +196,15 @@ impl Row<'_> {
 }
 
 impl Args {
-    fn rows<'a>(&self, tree: &'a CallTree, base: Option<&'a CallTree>) -> Result<Vec<Row<'a>>> {
-        let mut rows = if self.tree { self.tree_rows(tree, base) } else { self.flat_rows(tree, base)? };
+    fn rows<'a>(&self, tree: &'a CallTree, base: Option<&'a CallTree>, budget: &Budget) -> Result<Vec<Row<'a>>> {
+        let mut rows = if self.tree { self.tree_rows(tree, base, budget)? } else { self.flat_rows(tree, base)? };
         let limit = self.limit.unwrap_or(if self.tree || self.json { 0 } else { 30 });
         rows.truncate(if limit == 0 { usize::MAX } else { limit });
-        Ok(rows)
+        let indent = |row: &Row<'_>| if self.json { 0 } else { 2 * row.depth.unwrap_or(0) };
+        budget.spend(rows.iter().map(|row| row.name.len() + row.file.len() + indent(row)).sum()).map(|()| rows)
     }
 
-    fn tree_rows<'a>(&self, tree: &'a CallTree, base: Option<&CallTree>) -> Vec<Row<'a>> {
+    fn tree_rows<'a>(&self, tree: &'a CallTree, base: Option<&CallTree>, budget: &Budget) -> Result<Vec<Row<'a>>> {
         let least = self.min.unwrap_or(if self.json { 0.0 } else { 0.5 });
         let counterparts = base.map(|base| (base, base.counterparts(tree)));
         let rows = tree.walk(true).map(|(depth, id)| {
@@ -213,7 +216,10 @@ impl Args {
             });
             Row { depth: Some(depth), kind: node.kind, base, ..row(tree, label, node.own, node.total) }
         });
-        rows.filter(|row| row.total_percent >= least).collect()
+        let shown = rows
+            .filter(|row| row.total_percent >= least)
+            .take(self.limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX));
+        shown.map(|row| budget.spend(size_of_val(&row)).map(|()| row)).collect()
     }
 
     fn flat_rows<'a>(&self, tree: &'a CallTree, base: Option<&'a CallTree>) -> Result<Vec<Row<'a>>> {

@@ -4,14 +4,14 @@ use std::sync::OnceLock;
 
 use foldhash::HashSet;
 
-use super::{STATE_CLEARED, field, packet, sequence};
+use super::{STATE_CLEARED, check_batch_bytes, field, packet, sequence};
 use crate::export::protobuf::Message;
 use crate::print::{Printer, Style};
 use crate::profile::addresses::AddressNames;
 use crate::profile::{Profile, Sample};
 use crate::read::Batch;
 use crate::schema::{EventFormat, Field, Value};
-use crate::{Event, Events, Trace};
+use crate::{Event, Events, Result, Trace};
 
 const SCHED_WAKING: u32 = 20;
 const GENERIC: u32 = 327;
@@ -116,7 +116,8 @@ impl<'a> Bundles<'a> {
     }
 
     /// Appends a batch's events, in a bundle for each stream.
-    pub fn write(&self, batch: &Batch, scratch: &mut Scratch, out: &mut Message) {
+    pub fn write(&self, batch: &Batch, scratch: &mut Scratch, out: &mut Message) -> Result<()> {
+        let mut bytes = 0;
         for event in batch.iter() {
             let stream = event.stream_index();
             if scratch.streams.len() <= stream {
@@ -131,7 +132,10 @@ impl<'a> Bundles<'a> {
             if event.lost().is_some() {
                 bundle.number(3, true);
             }
+            let start = bundle.0.len();
             self.write_event(&event, bundle, &mut scratch.functions, &mut scratch.printer);
+            bytes += bundle.0.len() - start;
+            check_batch_bytes(bytes)?;
         }
         let mut functions: Vec<_> = scratch.functions.drain().collect();
         functions.sort_unstable();
@@ -150,6 +154,7 @@ impl<'a> Bundles<'a> {
             bundle.clear();
             bundle.shrink_to(kept);
         }
+        Ok(())
     }
 
     #[inline]
@@ -186,7 +191,11 @@ impl<'a> Bundles<'a> {
             }
             Shape::Generic { name, fields, needs_text } => wrap(out, event, GENERIC, |out| {
                 out.raw(name);
+                let start = out.0.len();
                 for (name, field) in fields {
+                    if check_batch_bytes(out.0.len() - start).is_err() {
+                        break;
+                    }
                     out.nested(2, |out| match field.value(data) {
                         Value::Text(text) => out.raw(name).text(3, text),
                         Value::List(values) => out.raw(name).bytes(3, list(values)),

@@ -10,7 +10,7 @@ use super::Source;
 use super::protobuf::Message;
 use crate::format::{TraceOption, id};
 use crate::profile::{Profile, Sampler};
-use crate::{Result, Trace};
+use crate::{Result, Trace, limits};
 use ftrace::{Bundles, Scratch};
 use samples::Samples;
 use tracks::Tracks;
@@ -65,13 +65,11 @@ pub fn perfetto(source: Source<'_>, mut out: impl Write + Send) -> Result<()> {
                 sampler.add(&event, &mut waiting);
                 tracks.add(&event, &profile, packets);
                 waiting.drain(..).for_each(|sample| samples.add(&sample, sampler.profile(), packets));
+                check_batch_bytes(packets.0.len())?;
             }
             Ok(())
         },
-        |batch, (packets, scratch)| {
-            bundles.write(batch, scratch, packets);
-            Ok(())
-        },
+        |batch, (packets, scratch)| bundles.write(batch, scratch, packets),
         |batch, (packets, _)| {
             (source.progress)(batch.progress());
             Ok(out.write_all(&packets.0)?)
@@ -82,6 +80,11 @@ pub fn perfetto(source: Source<'_>, mut out: impl Write + Send) -> Result<()> {
     tracks.finish(&sampler, &mut packets);
     out.write_all(&packets.0)?;
     Ok(out.flush()?)
+}
+
+/// A batch is held whole, and its events' fields and frames may overlap or repeat.
+fn check_batch_bytes(bytes: usize) -> Result<()> {
+    limits::check("bytes in a batch of packets", bytes as u64, limits::BATCH_BYTES)
 }
 
 /// Perfetto needs the kernel's release to read the states of threads.

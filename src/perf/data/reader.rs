@@ -37,9 +37,7 @@ mod kind {
     pub const SIMPLEPERF_TRACING_DATA: u32 = 32_777;
 }
 
-/// Stack copies are mostly zeros, so they compress far better than a trace does.
-const EXPANSION: u64 = 4 * limits::EXPANSION;
-/// But no record compresses to less than a byte, because each has a time of its own.
+/// No record compresses to less than a byte, because each has a time of its own.
 const RECORD_ALLOWANCE: u64 = 1 << 20;
 
 pub(super) struct Reader<'a> {
@@ -153,7 +151,7 @@ impl<'a> Reader<'a> {
                 }
                 self.inner_records += 1;
             }
-            limits::check("decompressed bytes", self.inner.taken, limits::expanded(self.outer.taken, EXPANSION))?;
+            limits::PERF_RECORD_BYTES.check("decompressed bytes", self.inner.taken, self.outer.taken)?;
             limits::check("decompressed records", self.inner_records, self.outer.taken + RECORD_ALLOWANCE)?;
             if !filled.map_err(|error| Error::damaged(format!("a compressed record cannot be unpacked: {error}")))? {
                 break;
