@@ -64,6 +64,7 @@ impl Pipeline {
                 offset: *offset,
                 inode: *inode,
                 path,
+                is_old: true,
                 ..Mmap::default()
             };
             self.map(&map, time);

@@ -64,9 +64,20 @@ pub(super) fn boot_time() -> Option<u64> {
 /// the recording's file, this does not move when that is copied.
 #[cfg(target_os = "linux")]
 pub(super) fn latest_wall_time(time: u64) -> Option<u64> {
-    // The scheduler's clock starts a little apart from CLOCK_MONOTONIC, and is not steered with it.
-    let drift = 5_000_000_000 + time / 1000;
-    (time > 0).then(|| apparent_boot(rustix::time::ClockId::Monotonic).saturating_add(time).saturating_add(drift))
+    let boot = apparent_boot(rustix::time::ClockId::Monotonic);
+    (time > 0).then(|| boot.saturating_add(time).saturating_add(drift(time)))
+}
+
+/// The scheduler's clock starts a little apart from CLOCK_MONOTONIC, and is not steered with it.
+fn drift(time: u64) -> u64 {
+    5_000_000_000 + time / 1000
+}
+
+/// Whether a file was being written when this machine's kernel stamped records with `time`.
+pub(super) fn was_written_at(file: &Metadata, time: u64) -> bool {
+    let (Ok(created), Some(latest)) = (file.created().map(nanoseconds), latest_wall_time(time)) else { return false };
+    let changed = (file.ctime().max(0) as u64).saturating_add(1).saturating_mul(1_000_000_000);
+    created <= latest && latest.saturating_sub(2 * drift(time)) <= changed
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -99,6 +99,8 @@ pub(crate) struct Mmap<'a> {
     pub path: &'a [u8],
     pub mode: Mode,
     pub executable: bool,
+    /// Whether it was made at some unknown time before it was reported.
+    pub is_old: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

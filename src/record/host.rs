@@ -4,6 +4,7 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::UNIX_EPOCH;
 
 use foldhash::HashMap;
 
@@ -86,6 +87,9 @@ impl LiveHost {
                 reason = if index == 2 { reason } else { "it was replaced before it could be opened" };
                 continue;
             }
+            if map.is_old && is_overwritten(map.pid, &meta, modified.min(changed)) {
+                return Err("it was overwritten in place after the process started");
+            }
             match self.load(route, &meta) {
                 Some(elf) if !has_id || elf.has_build_id(map.build_id) => return Ok(elf),
                 Some(_) if index == 2 => {}
@@ -95,6 +99,21 @@ impl LiveHost {
         }
         Err(reason)
     }
+}
+
+/// Whether a file that is older than a process was last `written` during its life, and so perhaps after it was mapped.
+fn is_overwritten(pid: u32, meta: &Metadata, written: i64) -> bool {
+    /// A process's start is rounded down to a tick, and a file's time lags by up to another.
+    const SLACK: i64 = 20_000_000;
+    let Some(started) = system::thread_stat(pid).map(|stat| system::boot_to_monotonic(stat.started) + SLACK) else {
+        return false;
+    };
+    let created = meta.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    // The kernel lets nobody write to a program that runs, so a new time on it is only a `touch`.
+    let is_program = || std::fs::metadata(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe.ino() == meta.ino());
+    written > started
+        && created.is_some_and(|time| system::wall_to_monotonic(0, time.as_nanos() as i64) < started)
+        && !is_program()
 }
 
 fn is_link_to(link: &Path, path: &Path) -> bool {

@@ -3,10 +3,13 @@
 mod dump;
 mod export;
 mod export_viewers;
+mod import;
 mod made;
+mod record;
 mod report;
 mod rewrite;
 mod round_trip;
+mod stat;
 mod stored;
 mod support;
 mod top;

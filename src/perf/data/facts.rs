@@ -71,6 +71,8 @@ pub(super) struct Facts {
     pub release: Option<String>,
     pub machine: Option<String>,
     pub cpus: u32,
+    /// The time of the first record that has one.
+    pub first_time: u64,
     /// The time of the last sample.
     pub last_time: Option<u64>,
     /// What to add to a record's time to get the time of day.

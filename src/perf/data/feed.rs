@@ -13,17 +13,21 @@ use crate::limits;
 use crate::perf::attr::{Attr, branch, field, flag, kind::TRACEPOINT};
 use crate::perf::bytes::Bytes;
 use crate::perf::pipeline::{Pipeline, Track};
-use crate::perf::record::{Raw, Record, Sample, Stamp, context, kind};
+use crate::perf::record::{Mode, Raw, Record, Sample, Stamp, context, kind};
 use crate::profile::EventKind;
 
+const DATA_SOURCE: u64 = 1 << 15;
 /// The parts of a sample that are not stored, by their bits in `sample_type`.
 const NOT_CARRIED: [(u64, &str); 5] = [
     (field::ADDR | 1 << 19 | 1 << 22, "data addresses"),
-    (1 << 14 | 1 << 15 | 1 << 24, "memory access sources and weights"),
+    (1 << 14 | DATA_SOURCE | 1 << 24, "memory access sources and weights"),
     (1 << 18, "register values"),
     (1 << 20, "processor traces"),
     (1 << 21, "cgroups"),
 ];
+
+/// More than a kernel has modules.
+const MAX_KERNEL_MAPS: usize = 512;
 
 pub(super) struct Feed {
     pub big_endian: bool,
@@ -40,6 +44,8 @@ pub(super) struct Feed {
     values: HashMap<(u64, u32), u64>,
     /// The user frames that the kernel sent after their samples, by thread and cookie.
     deferred: HashMap<(u32, u64), Vec<u8>>,
+    /// The kernel's mappings, which wait for the first time: that helps to tell whose kernel it is.
+    kernel_maps: Option<Vec<(usize, Held)>>,
     /// The totals that perf adds at the end, which repeat what the rings reported.
     stated_lost: u64,
 }
@@ -58,6 +64,7 @@ impl Feed {
             tracks,
             values,
             deferred,
+            kernel_maps: Some(Vec::new()),
             stated_lost: 0,
         }
     }
@@ -96,10 +103,22 @@ impl Feed {
 
     #[inline]
     pub(super) fn kernel_record(&mut self, held: Held, at: u64) {
-        match held.raw(self.big_endian).and_then(|raw| self.place(&raw)) {
-            None => self.check(None, at),
-            Some((event, 0)) => self.deliver(0, event, &held, at),
-            Some((event, time)) => self.sorter.push(time, event, held),
+        let Some((raw, (event, time))) = held.raw(self.big_endian).and_then(|raw| Some((raw, self.place(&raw)?)))
+        else {
+            return self.check(None, at);
+        };
+        if let Some(maps) = &mut self.kernel_maps {
+            if time > 0 || raw.kind == kind::SAMPLE || maps.len() > MAX_KERNEL_MAPS {
+                self.facts.borrow_mut().first_time = time;
+                self.kernel_maps.take().into_iter().flatten().for_each(|(event, map)| self.deliver(0, event, &map, at));
+            } else if matches!(raw.decode(), Some(Record::Mmap(map)) if map.mode == Mode::Kernel) {
+                return maps.push((event, held));
+            }
+        }
+        if time == 0 {
+            self.deliver(0, event, &held, at)
+        } else {
+            self.sorter.push(time, event, held)
         }
         if let Some(until) = self.sorter.overflow() {
             self.release(until, at);
@@ -161,7 +180,10 @@ impl Feed {
 
     fn add_track(&mut self, facts: &Facts, event: usize) {
         let (attr, format) = (&facts.attrs[event], facts.format(event));
-        self.left_out.extend(NOT_CARRIED.iter().filter(|(fields, _)| attr.has(*fields)).map(|(_, what)| what));
+        // With stack copies perf also asks for data addresses and sources, which these events leave empty.
+        let is_implied = attr.has(field::STACK_USER) && (attr.measures_cpu() || attr.kind == TRACEPOINT);
+        let wanted = if is_implied { !(field::ADDR | DATA_SOURCE) } else { u64::MAX };
+        self.left_out.extend(NOT_CARRIED.iter().filter(|(fields, _)| attr.has(fields & wanted)).map(|(_, what)| what));
         if attr.has(field::BRANCH_STACK) && attr.branch_sample_type & branch::CALL_STACK == 0 {
             self.leave_out("branch records");
         }

@@ -1,6 +1,7 @@
 //! Finding the binaries of a recording after the event, and making sure that each is the one that ran.
 
 use std::cell::RefCell;
+use std::fs::Metadata;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -23,25 +24,37 @@ use crate::symbolize::{PerfMap, Search};
 pub(super) struct RecordedHost {
     pub facts: Rc<RefCell<Facts>>,
     pub search: Search,
-    /// When the recording's file was last written, in nanoseconds since 1970, and whose it is.
-    pub written: Option<(u64, u32)>,
+    /// The recording's file, unless it is a stream.
+    pub file: Option<Metadata>,
     /// The running kernel's modules, if it is the recorded kernel at the same addresses.
     pub same_boot: Option<Vec<(String, u64, u64)>>,
 }
 
 impl RecordedHost {
+    /// When the recording was last written, in nanoseconds since 1970.
+    fn written(&self) -> Option<u64> {
+        self.file.as_ref()?.modified().ok().map(provenance::nanoseconds)
+    }
+
+    /// Whether the recording is from this machine, if it says. A perf that was killed has not stored that, but its
+    /// file was being written here at the time of its first record.
+    fn is_local(&self) -> Option<bool> {
+        let facts = self.facts.borrow();
+        match facts.host.as_deref().zip(facts.release.as_deref()) {
+            Some((host, release)) => Some(provenance::is_this_machine(host, release)),
+            None => provenance::was_written_at(self.file.as_ref()?, facts.first_time).then_some(true),
+        }
+    }
+
     fn provenance(&self, time: u64) -> Provenance {
         let facts = self.facts.borrow();
         let left = facts.last_time.map_or(0, |last| last.saturating_sub(time));
         let bounds = [
             facts.to_wall.map(|offset| time.wrapping_add(offset)),
-            self.written.map(|(written, _)| written.saturating_sub(left)),
+            self.written().map(|written| written.saturating_sub(left)),
             provenance::latest_wall_time(time),
         ];
-        let is_local = match facts.host.as_deref().zip(facts.release.as_deref()) {
-            Some((host, release)) => provenance::is_this_machine(host, release),
-            None => self.same_boot.is_some(),
-        };
+        let is_local = self.is_local().unwrap_or(self.same_boot.is_some());
         Provenance { is_local, recorded: bounds.into_iter().flatten().min() }
     }
 
@@ -71,7 +84,9 @@ impl RecordedHost {
             let reason = || if exists() { "the file at that path has another build id" } else { "it was not found" };
             return self.search.binary(place, &id).ok_or_else(reason);
         }
-        let (elf, meta) = provenance.open(&place.path, &self.search)?;
+        // If the recording names no machine, the inode number that is checked below tells.
+        let is_local = provenance.is_local || self.is_local().is_none() && map.inode != 0;
+        let (elf, meta) = Provenance { is_local, ..provenance }.open(&place.path, &self.search)?;
         let overlaps = |offset: u64, size: u64| {
             offset < map.offset.saturating_add(map.len) && map.offset < offset.saturating_add(size)
         };
@@ -93,13 +108,10 @@ impl RecordedHost {
         // An address of zero was hidden from the recorder, so there is no telling where the kernel lay.
         (loaded != 0 && !anchor.is_empty()).then_some(())?;
         let shift = |list: &mut Kallsyms| Some(list.address_of(anchor)?.wrapping_sub(loaded));
-        let this_host =
-            facts.host.as_deref().zip(facts.release.as_deref()).map(|(h, r)| provenance::is_this_machine(h, r));
         let this_kernel = same_build_id(&kernel::running_build_id(), &id);
-        if this_kernel || id.is_empty() && this_host == Some(true) {
+        if this_kernel || id.is_empty() && self.is_local() == Some(true) {
             let mut list = kernel::running_kallsyms();
-            let since_boot =
-                self.written.zip(provenance::boot_time()).is_none_or(|((written, _), boot)| written >= boot);
+            let since_boot = self.written().zip(provenance::boot_time()).is_none_or(|(written, boot)| written >= boot);
             match shift(&mut list) {
                 Some(0) if since_boot => {
                     self.same_boot = Some(kernel::running_modules());
@@ -157,7 +169,7 @@ impl Host for RecordedHost {
             // Anyone can write to /tmp, so the file must be from a user who could have altered the recording anyway.
             let trusted = [
                 Some(0),
-                self.written.map(|written| written.1),
+                self.file.as_ref().map(Metadata::uid),
                 Path::new("/proc/self").metadata().ok().map(|m| m.uid()),
             ];
             let opened = self.provenance(0).is_local.then(|| open_regular(&in_tmp, false).ok())?;

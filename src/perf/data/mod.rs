@@ -10,18 +10,17 @@ mod simpleperf;
 mod stream;
 
 use std::cell::RefCell;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use self::facts::Facts;
 use self::feed::Feed;
 use self::host::RecordedHost;
 use self::reader::Reader;
+use super::MissingBinary;
 use super::attr::flag;
 use super::pipeline::Pipeline;
-use super::{MissingBinary, provenance};
 use crate::format::id;
 use crate::output::Output;
 use crate::profile::{Machine, ProfileWriter};
@@ -65,13 +64,12 @@ pub fn import(input: Input, output: Output, search: &Search, progress: &dyn Fn(f
         Input::Stream(stream) => (None, Some(stream)),
     };
     let meta = file.as_ref().map(File::metadata).transpose()?.filter(|meta| meta.is_file());
-    let written = meta.as_ref().map(|meta| (meta.modified().map_or(u64::MAX, provenance::nanoseconds), meta.uid()));
     let mut empty = io::empty();
     let source: &mut dyn Read = stream.or(file.as_mut().map(|file| file as _)).unwrap_or(&mut empty);
     let mut start = Vec::new();
     source.take(header::PIPE_HEADER as u64).read_to_end(&mut start)?;
     let (big_endian, is_pipe) = header::sniff(&start)?;
-    let mut job = Job { big_endian, written, search, facts: Facts::default(), damage: Vec::new() };
+    let mut job = Job { big_endian, file: meta.clone(), search, facts: Facts::default(), damage: Vec::new() };
     if is_pipe {
         let len = meta.map_or(f64::INFINITY, |meta| meta.len() as f64);
         return job.run(source, header::PIPE_HEADER as u64, output, &|done| progress(done as f64 / len));
@@ -91,7 +89,7 @@ pub fn import(input: Input, output: Output, search: &Search, progress: &dyn Fn(f
 
 struct Job<'a> {
     big_endian: bool,
-    written: Option<(u64, u32)>,
+    file: Option<Metadata>,
     search: &'a Search,
     facts: Facts,
     damage: Vec<Error>,
@@ -101,8 +99,7 @@ impl Job<'_> {
     fn run(mut self, records: &mut dyn Read, offset: u64, output: Output, progress: &dyn Fn(u64)) -> Result<Imported> {
         let writer = ProfileWriter::new(output, &machine(&self.facts), false)?;
         let facts = Rc::new(RefCell::new(self.facts));
-        let host =
-            RecordedHost { facts: facts.clone(), search: self.search.clone(), written: self.written, same_boot: None };
+        let host = RecordedHost { facts: facts.clone(), search: self.search.clone(), file: self.file, same_boot: None };
         let pipeline = Pipeline::new(writer, Box::new(host), self.search.clone())?;
         let mut feed = Feed::new(self.big_endian, facts.clone(), pipeline);
         match Reader::new(records, offset, &mut feed).run(progress) {

@@ -1,0 +1,14 @@
+//! `trace-rs perf`, on live programs.
+
+mod command;
+pub mod events;
+mod file;
+pub mod jit;
+mod names;
+pub mod programs;
+mod rebuilt;
+pub mod recorded;
+mod settings;
+mod stacks;
+mod survival;
+pub mod truth;
