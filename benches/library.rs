@@ -41,7 +41,8 @@ fn lookup() -> Result<()> {
     let address = |index: u64| 0x5555_5555_0000 + 24 * index;
     let mut symbols = Symbols::default();
     for pid in 0..PIDS {
-        let line = |index| format!("/usr/bin/app function_{} {:x} {:x}\n", index / 8, address(index & !7), address(index));
+        let line =
+            |index| format!("/usr/bin/app function_{} {:x} {:x}\n", index / 8, address(index & !7), address(index));
         symbols.add(format!("{pid:x} {ADDRESSES}\n{}", (0..ADDRESSES).map(line).collect::<String>()).as_bytes())?;
     }
     let mut keys: Vec<_> = (0..PIDS).flat_map(|pid| (0..ADDRESSES).map(move |index| (pid, address(index)))).collect();

@@ -306,8 +306,15 @@ impl EventBatches {
     /// Prepares to read the events called `name`, as [`Formats::find`](crate::schema::Formats::find) takes it.
     pub fn new(trace: &Trace, name: &str) -> Result<Self> {
         let (type_id, tables, collector) = (trace.format(name)?.id, Tables::new(trace), Collector::new(trace));
-let events = trace.events().only(|format| format.id == type_id || collector.names.learns_from(format.id));
-        Ok(Self { schema: tables.batch(&Rows::new(type_id))?.schema(), tables, collector, events, type_id, unchecked: Some(trace.clone()) })
+        let events = trace.events().only(|format| format.id == type_id || collector.names.learns_from(format.id));
+        Ok(Self {
+            schema: tables.batch(&Rows::new(type_id))?.schema(),
+            tables,
+            collector,
+            events,
+            type_id,
+            unchecked: Some(trace.clone()),
+        })
     }
 }
 
@@ -324,7 +331,8 @@ impl Iterator for EventBatches {
             }
             self.collector.names.learn(&event);
         }
-        let batch = if rows.bytes > 0 { self.tables.batch(&rows) } else { Err(self.unchecked.take()?.check().err()?) };
+        let batch =
+            if rows.bytes > 0 { self.tables.batch(&rows) } else { Err(self.unchecked.take()?.check().err()?) };
         Some(batch.map_err(|error| ArrowError::ExternalError(error.into())))
     }
 }

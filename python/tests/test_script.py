@@ -16,11 +16,11 @@ def script(tmp_path, text, path, *arguments):
     return run(COMMAND, "script", "-i", path, "-s", tmp_path / "script.py", *arguments)
 
 
-def under_both(tmp_path, *recording):
+def under_both(tmp_path, *recording, prefix=()):
     """What one script prints under perf, and under trace-rs from the perf.data and from its trace.dat."""
     data, dat = tmp_path / "perf.data", tmp_path / "trace.dat"
     options = {"cwd": tmp_path, "env": {**os.environ, "HOME": str(tmp_path)}}
-    output(tool("perf"), *recording[:-2], "-o", data, *recording[-2:], **options)
+    output(*prefix, tool("perf"), *recording[:-2], "-o", data, *recording[-2:], **options)
     theirs = output("perf", "script", "-i", data, "-s", BOTH, recording[-2].name, **options).splitlines()
     output(COMMAND, "convert", "-i", data, "-o", dat)
     ours = [output(COMMAND, "script", "-i", path, "-s", BOTH, recording[-2].name).splitlines() for path in (data, dat)]
@@ -36,9 +36,11 @@ def test_samples_print_as_under_perf(workloads, tmp_path):
 
 
 def test_tracepoints_print_as_under_perf(workloads, tmp_path):
-    need(os.access("/sys/kernel/tracing/events", os.R_OK), "the right to read tracefs")
+    # perf mounts tracefs where it is missing, so it gets a mount namespace of its own.
+    private = [tool("unshare"), "-m"]
+    need(run(*private, "true").returncode == 0, "root")
     events = "sched:sched_switch,sched:sched_process_exit,kmem:kmalloc,raw_syscalls:sys_enter,sched:sched_process_exec"
-    theirs, ours = under_both(tmp_path, "record", "-e", events, "-g", workloads / "sleeper", "0.1")
+    theirs, ours = under_both(tmp_path, "record", "-e", events, "-g", workloads / "sleeper", "0.1", prefix=private)
     assert ours == theirs and sum("'off_cpu'" in line or "'main'" in line for line in ours) >= 5
     assert ours[-1] == "end ['raw_syscalls__sys_enter', 'sched__sched_process_exec']"
 

@@ -1,14 +1,12 @@
 //! Events, by the names that perf gives them.
 
-use std::path::{Path, PathBuf};
-use std::{fs, io};
-
 use perf_event_open_sys::bindings::perf_event_attr;
 
-use super::{pmu, system};
+use super::pmu;
+use super::tracefs::{self, Tracepoint};
 use crate::perf::attr::kind;
 use crate::perf::names;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Something that the kernel can count or sample.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,7 +100,11 @@ impl Event {
             return Err(Error::invalid(message));
         }
         let (name, modifiers) = rest.split_once(':').unwrap_or((rest, ""));
-        tracepoints(base, name)?.into_iter().map(|event| event.modified(modifiers)).collect()
+        let event = |Tracepoint { system, name, id, format }| {
+            let event = Self::new(&format!("{system}:{name}"), kind::TRACEPOINT, id);
+            Self { format: Some((system, format)), ..event }.modified(modifiers)
+        };
+        tracefs::find(base, name)?.into_iter().map(event).collect()
     }
 
     fn builtin(name: &str) -> Option<Self> {
@@ -169,56 +171,6 @@ fn split(list: &str) -> impl Iterator<Item = &str> {
         c == ',' && !in_terms && !in_group
     };
     list.split(is_end).map(str::trim)
-}
-
-/// Whether `name` matches a pattern in which `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
-    let pattern = pattern.split('*').map(regex::escape).collect::<Vec<_>>().join("[[:ascii:]]*");
-    regex::Regex::new(&format!("^{pattern}$")).is_ok_and(|pattern| pattern.is_match(name))
-}
-
-fn children(folder: &Path, pattern: &str) -> Vec<PathBuf> {
-    if !pattern.contains('*') {
-        return vec![folder.join(pattern)];
-    }
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut found: Vec<_> =
-        entries.filter(|entry| matches(pattern, &entry.file_name().to_string_lossy())).map(|e| e.path()).collect();
-    found.sort();
-    found
-}
-
-fn tracepoints(system: &str, name: &str) -> Result<Vec<Event>> {
-    let folders = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"].map(Path::new);
-    let Some(root) = folders.iter().find(|folder| fs::read_dir(folder).is_ok()) else {
-        let error = fs::read_dir(folders[0]).err().unwrap_or_else(|| io::ErrorKind::NotFound.into());
-        let remedy = match error.kind() {
-            io::ErrorKind::NotFound => "mount it with `mount -t tracefs tracefs /sys/kernel/tracing`",
-            _ => "tracepoints need root, or read access to /sys/kernel/tracing",
-        };
-        let error = Error::from(error);
-        return Err(Error::new(error.kind(), format!("{system}:{name}: cannot read tracefs: {error}; {remedy}")));
-    };
-    let mut events = Vec::new();
-    for folder in children(root, system).iter().flat_map(|system| children(system, name)) {
-        let format = match fs::read_to_string(folder.join("format")) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                return Err(Error::io(format!("{system}:{name}: tracepoints need root"), error));
-            }
-            Err(_) => continue,
-            Ok(format) => format,
-        };
-        let Some(id) = system::read(folder.join("id")).and_then(|id| id.parse().ok()) else { continue };
-        let mut parts = folder.iter().rev().map(|part| part.to_string_lossy().into_owned());
-        let (name, system) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        let event = Event::new(&format!("{system}:{name}"), kind::TRACEPOINT, id);
-        events.push(Event { format: Some((system, format)), ..event });
-    }
-    if events.is_empty() {
-        let message = format!("unknown event '{system}:{name}'; {} lists this kernel's tracepoints", root.display());
-        return Err(Error::new(ErrorKind::NotFound, message));
-    }
-    Ok(events)
 }
 
 #[cfg(test)]

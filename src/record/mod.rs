@@ -24,6 +24,7 @@ mod streams;
 mod sys;
 mod system;
 mod target;
+mod tracefs;
 mod waiting;
 mod watcher;
 

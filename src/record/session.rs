@@ -113,9 +113,7 @@ impl Session {
         }
         // Some tracepoints store only the address of a constant string.
         if events.iter().any(|event| event.format.as_ref().is_some_and(|(_, text)| text.contains("char * "))) {
-            let strings =
-                ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].map(|root| format!("{root}/printk_formats"));
-            let strings = strings.iter().find_map(|path| std::fs::read(path).ok()).unwrap_or_default();
+            let strings = super::tracefs::printk_formats();
             pipeline.write(move |writer| {
                 writer.add_lines(id::PRINTK, &strings);
                 Ok(())

@@ -20,7 +20,7 @@ pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() }
 }
 
-const FORMS: [(Version, Compression); 4] = [
+pub const FORMS: [(Version, Compression); 4] = [
     (Version::V6, Compression::None),
     (Version::V7, Compression::None),
     (Version::V7, Compression::Zstd),

@@ -24,7 +24,8 @@ fn one_cpu_holds_over_4_gib() {
     const PAGE: u32 = 64 << 10;
     const EVENTS: u32 = 66_000;
     let folder = scratch();
-    let mut writer = made::writer(&folder.path().join("trace.dat"), Settings { page_size: PAGE, ..Settings::default() });
+    let mut writer =
+        made::writer(&folder.path().join("trace.dat"), Settings { page_size: PAGE, ..Settings::default() });
     let mut payload = tick(1, 0);
     payload.resize(PAGE as usize - 24, 0);
     for n in 0..EVENTS {
@@ -104,7 +105,8 @@ fn a_hundred_thousand_tasks_keep_their_names() {
 /// A profile in which each of `processes` has a sample in each of `functions` of its own. Gives the nth address.
 fn wide_profile(path: &Path, processes: u32, functions: u32) -> impl Fn(u32) -> u64 + use<> {
     let (mut writer, address) = (made::profile_writer(path), |n| 0x40_0000 + 16 * u64::from(n) + 4);
-    let (event, module) = (writer.add_event(EventInfo::default()).unwrap(), writer.module("/app", &[], ModuleKind::User));
+    let (event, module) =
+        (writer.add_event(EventInfo::default()).unwrap(), writer.module("/app", &[], ModuleKind::User));
     for n in 0..processes * functions {
         let (name, pid) = (format!("f{n}"), 1 + n / functions);
         let function = Function { name: &name, start: 16 * u64::from(n), size: 16, ..Function::default() };
@@ -143,12 +145,15 @@ fn a_million_kernel_symbols_are_each_found() {
     let folder = scratch();
     let address = |n: u64| 0xffff_ffff_8000_0000 + 32 * n;
     // In an order that has to be sorted.
-    let kallsyms = (0..=1_000_000).map(|n| n * 7 % 1_000_001).flat_map(|n| format!("{:x} t f{n}\n", address(n)).into_bytes());
+    let kallsyms =
+        (0..=1_000_000).map(|n| n * 7 % 1_000_001).flat_map(|n| format!("{:x} t f{n}\n", address(n)).into_bytes());
     let mut metadata = Metadata { kallsyms: kallsyms.collect(), ..Metadata::default() };
     metadata.add_format("test", made::format("call", 100, &[("void * ip", 8, false)], r#""%pS", REC->ip"#));
     let mut writer = made::writer(&folder.path().join("trace.dat"), Settings::default());
     for n in 0..1_000_000 {
-        writer.event(BufferId::TOP, 0, n, &made::payload(Endian::Little, 100, 1, &(address(n) + 1).to_le_bytes())).unwrap();
+        writer
+            .event(BufferId::TOP, 0, n, &made::payload(Endian::Little, 100, 1, &(address(n) + 1).to_le_bytes()))
+            .unwrap();
     }
     writer.finish(metadata).unwrap();
     let report = trace_rs(["report"]).current_dir(&folder).text();

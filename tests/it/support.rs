@@ -13,6 +13,14 @@ pub fn trace_rs<S: AsRef<OsStr>>(args: impl IntoIterator<Item = S>) -> Command {
     command
 }
 
+/// Our command with arguments that blanks separate, after some bash such as `ulimit -n 256`.
+pub fn limited(setup: &str, arguments: &str) -> Command {
+    let mut command = Command::new("bash");
+    command.args(["-c", &format!("{setup}; exec \"$0\" \"$@\""), env!("CARGO_BIN_EXE_trace-rs")]);
+    command.args(arguments.split_whitespace());
+    command
+}
+
 pub trait Run {
     /// Runs it, whatever its status.
     fn outcome(&mut self) -> Output;

@@ -58,7 +58,8 @@ fn check_commands(damaged: &[u8], equal: &[u8], words: &str) {
 /// Writes a fixture's events anew, as far as they are in `intact` pages and chunks.
 fn only(fixture: &Fixture, intact: impl Fn(&std::ops::Range<usize>) -> bool) -> Vec<u8> {
     let folder = scratch();
-    let mut writer = made::writer(&folder.path().join("a"), trace_rs::write::Settings { cpus: 600, ..Default::default() });
+    let mut writer =
+        made::writer(&folder.path().join("a"), trace_rs::write::Settings { cpus: 600, ..Default::default() });
     let buffers = [trace_rs::write::BufferId::TOP, writer.add_buffer("other", "mono", 4096).unwrap()];
     for event in fixture.events_in(intact) {
         writer.event(buffers[usize::from(!event.buffer.is_empty())], event.cpu, event.time, &event.data).unwrap();
@@ -81,7 +82,11 @@ fn every_command_gives_all_but_a_bad_page_or_chunk_and_says_where_it_is() {
 fn every_command_gives_all_before_a_cut() {
     for fixture in &FIXTURES[..FORMS.len()] {
         let cut = fixture.events.last().unwrap().1.start + 3;
-        check_commands(&fixture.bytes[..cut], &only(fixture, |unit| unit.end <= cut), &format!("it ends at byte {cut}"));
+        check_commands(
+            &fixture.bytes[..cut],
+            &only(fixture, |unit| unit.end <= cut),
+            &format!("it ends at byte {cut}"),
+        );
         for command in ["dump", "dump --flyrecord", "report --stat", "report --events"] {
             let (succeeded, output, message) = outcome(&fixture.bytes[..cut], command);
             assert!(!succeeded && !output.is_empty() && message.contains("cut short"), "{command}: {message}");
@@ -134,9 +139,18 @@ fn recover_writes_nothing_if_no_event_is_left() {
 /// A profile in a form, and the offset in it of an option's payload.
 fn profile(form: usize, option: u16) -> (Vec<u8>, usize) {
     let (folder, (version, compression)) = (scratch(), FORMS[form]);
-    let trace = Trace::open(made::profile(&folder.path().join("a"), &[("app", "main|work", 3), ("app", "main", 1)])).unwrap();
-    rewrite::convert(&trace, made::output(&folder.path().join("b")), &Target { version, compression, ..Target::default() }).unwrap();
-    let (bytes, data) = (fs::read(folder.path().join("b")).unwrap(), &trace.raw_options().iter().find(|raw| raw.id == option).unwrap().data);
+    let trace =
+        Trace::open(made::profile(&folder.path().join("a"), &[("app", "main|work", 3), ("app", "main", 1)])).unwrap();
+    rewrite::convert(
+        &trace,
+        made::output(&folder.path().join("b")),
+        &Target { version, compression, ..Target::default() },
+    )
+    .unwrap();
+    let (bytes, data) = (
+        fs::read(folder.path().join("b")).unwrap(),
+        &trace.raw_options().iter().find(|raw| raw.id == option).unwrap().data,
+    );
     let at = bytes.windows(data.len()).position(|window| window == data).unwrap();
     (bytes, at)
 }
@@ -144,7 +158,9 @@ fn profile(form: usize, option: u16) -> (Vec<u8>, usize) {
 #[test]
 fn samples_keep_their_names_when_the_tables_are_corrupt_or_newer() {
     for form in 0..FORMS.len() {
-        for (offset, words) in [(0, "tables are of version 2, and this trace-rs reads up to 1; upgrade"), (20, "(profile tables)")] {
+        for (offset, words) in
+            [(0, "tables are of version 2, and this trace-rs reads up to 1; upgrade"), (20, "(profile tables)")]
+        {
             let (mut bytes, at) = profile(form, id::PROFILE);
             bytes[at + offset] ^= 3;
             let (succeeded, folded, message) = outcome(&bytes, "convert --to folded");

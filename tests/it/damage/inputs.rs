@@ -19,7 +19,11 @@ fn every_command_reads_standard_input_and_pipes() {
         let named = trace_rs(command.split(' ')).args(["-i", "a"]).current_dir(&folder).text();
         for (setup, name) in [("exec <a", "-"), ("exec < <(cat a)", "-"), ("exec 3< <(cat a)", "/dev/fd/3")] {
             let piped = limited(setup, command).args(["-i", name]).current_dir(&folder).text();
-            assert_eq!(piped.replace(if name == "-" { "standard input" } else { name }, "a"), named, "{command}: {setup}");
+            assert_eq!(
+                piped.replace(if name == "-" { "standard input" } else { name }, "a"),
+                named,
+                "{command}: {setup}"
+            );
         }
     }
 }
@@ -57,7 +61,9 @@ fn a_near_miss_is_named_with_what_to_do() {
         fs::write(folder.path().join("trace.dat"), bytes).unwrap();
         let piped = limited("exec < <(cat trace.dat)", "report -i -").current_dir(&folder).failure();
         let commands = reading_commands().take(if index < 2 { usize::MAX } else { 3 });
-        for message in commands.map(|command| trace_rs(command.split(' ')).current_dir(&folder).failure()).chain([piped]) {
+        for message in
+            commands.map(|command| trace_rs(command.split(' ')).current_dir(&folder).failure()).chain([piped])
+        {
             assert!(words.iter().all(|words| message.contains(words)) && message.lines().count() == 1, "{message}");
         }
     }

@@ -19,15 +19,8 @@ use trace_rs::write::{BufferId, Settings};
 use trace_rs::{Error, ErrorKind, Trace};
 
 use crate::made::{self, Seen, tick};
-use crate::round_trip::seeded;
+use crate::round_trip::{FORMS, seeded};
 use crate::support::{scratch, testdata, traces_in};
-
-const FORMS: [(Version, Compression); 4] = [
-    (Version::V6, Compression::None),
-    (Version::V7, Compression::None),
-    (Version::V7, Compression::Zstd),
-    (Version::V7, Compression::Zlib),
-];
 
 /// A sound file, and each of its events with the bytes of the page or chunk that holds it.
 struct Fixture {
@@ -87,7 +80,11 @@ impl Fixture {
 static FIXTURES: LazyLock<Vec<Fixture>> = LazyLock::new(|| {
     let folder = scratch();
     let small = traces_in(&testdata("traces")).into_iter().filter(|path| path.metadata().unwrap().len() < 200_000);
-    FORMS.map(|form| Fixture::made(folder.path(), form)).into_iter().chain(small.map(|path| Fixture::of(&path))).collect()
+    FORMS
+        .map(|form| Fixture::made(folder.path(), form))
+        .into_iter()
+        .chain(small.map(|path| Fixture::of(&path)))
+        .collect()
 });
 
 /// The events of what `recover` makes of a trace, which must be sound.
@@ -123,7 +120,10 @@ fn a_cut_at_the_edge_of_a_page_or_chunk_costs_only_what_is_after_it() {
     for fixture in FIXTURES.iter() {
         let ends: std::collections::BTreeSet<_> = fixture.events.iter().map(|event| event.1.end).collect();
         for &end in ends.iter().step_by(ends.len().div_ceil(4)).chain(ends.last()) {
-            [end - 1, end, end + 5].into_iter().filter(|&cut| cut < fixture.bytes.len()).for_each(|cut| check_cut(fixture, cut));
+            [end - 1, end, end + 5]
+                .into_iter()
+                .filter(|&cut| cut < fixture.bytes.len())
+                .for_each(|cut| check_cut(fixture, cut));
         }
     }
 }
@@ -179,7 +179,10 @@ fn a_bad_section_of_metadata_costs_no_event() {
             let (trace, case) = (open(&bytes).unwrap(), format!("{}, section {}", fixture.name, section.header.id));
             assert_eq!(missing(fixture.events_in(|_| true), &recovered(&trace)), 0, "{case}");
             let name = trace_rs::format::section_name(section.header.id);
-            assert!(trace.damage().iter().any(|error| error.section() == Some(name) && error.offset().is_some()), "{case}");
+            assert!(
+                trace.damage().iter().any(|error| error.section() == Some(name) && error.offset().is_some()),
+                "{case}"
+            );
         }
     }
 }
@@ -188,7 +191,8 @@ fn a_bad_section_of_metadata_costs_no_event() {
 fn a_bad_count_of_cpus_costs_no_event() {
     for fixture in FIXTURES.iter() {
         let trace = open(&fixture.bytes).unwrap();
-        let option = trace_rs::format::Encoder::new(trace.layout().endian).u16(id::CPUCOUNT).u32(4).u32(trace.cpus()).take();
+        let option =
+            trace_rs::format::Encoder::new(trace.layout().endian).u16(id::CPUCOUNT).u32(4).u32(trace.cpus()).take();
         let Some(at) = fixture.bytes.windows(10).position(|bytes| bytes == option) else { continue };
         let mut bytes = fixture.bytes.clone();
         bytes[at + 6..at + 10].fill(0xee);
@@ -210,8 +214,14 @@ fn the_cursor_tells_of_a_bad_chunk_and_goes_on() {
             }
         }
         assert!(found.iter().eq(fixture.events_in(|other| other != unit)), "{}", fixture.name);
-        let places: Vec<_> = errors.iter().map(|error| (error.kind(), error.section(), error.cpu(), error.offset())).collect();
-        assert_eq!(places, [(ErrorKind::Damaged, Some("buffer flyrecord"), Some(event.cpu), Some(unit.start as u64))], "{}", fixture.name);
+        let places: Vec<_> =
+            errors.iter().map(|error| (error.kind(), error.section(), error.cpu(), error.offset())).collect();
+        assert_eq!(
+            places,
+            [(ErrorKind::Damaged, Some("buffer flyrecord"), Some(event.cpu), Some(unit.start as u64))],
+            "{}",
+            fixture.name
+        );
         assert_eq!(trace.damage(), errors);
     }
 }

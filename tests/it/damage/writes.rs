@@ -11,7 +11,10 @@ use crate::made;
 use crate::support::{Run, limited, scratch, testdata, trace_rs};
 
 fn writing_commands() -> impl Iterator<Item = (&'static str, &'static str)> {
-    COMMANDS.into_iter().chain(["recover -o out.dat"]).filter_map(|command| Some((command, command.split_once("-o ")?.1)))
+    COMMANDS
+        .into_iter()
+        .chain(["recover -o out.dat"])
+        .filter_map(|command| Some((command, command.split_once("-o ")?.1)))
 }
 
 /// Each file in a folder and in the folders in it, with its bytes. Hidden names are left out unless `all`.
@@ -51,8 +54,11 @@ fn a_write_that_fails_or_is_killed_leaves_what_was_there() {
 #[test]
 fn a_full_output_is_an_error_and_a_closed_pipe_is_not() {
     let input = testdata("traces/x86_64-6.12-date.v7-zstd.dat");
-    let formats = ["dat", "folded", "flamegraph", "pprof", "firefox", "perfetto", "jsonl"].map(|to| format!("convert -o - --to {to}"));
-    for command in formats.iter().map(String::as_str).chain(["report", "report -e", "top", "dump", "split -o -", "recover -o -"]) {
+    let formats = ["dat", "folded", "flamegraph", "pprof", "firefox", "perfetto", "jsonl"]
+        .map(|to| format!("convert -o - --to {to}"));
+    for command in
+        formats.iter().map(String::as_str).chain(["report", "report -e", "top", "dump", "split -o -", "recover -o -"])
+    {
         let message = limited("exec >/dev/full", command).arg("-i").arg(&input).failure();
         assert!(message.contains("No space left on device"), "{command}: {message}");
         let (reader, writer) = std::io::pipe().unwrap();
@@ -65,7 +71,8 @@ fn a_full_output_is_an_error_and_a_closed_pipe_is_not() {
 #[test]
 fn the_writer_refuses_options_that_would_break_its_file() {
     let folder = scratch();
-    for option in [RawOption { id: id::BUFFER, data: vec![1; 40] }, RawOption { id: id::CPUCOUNT, data: vec![255; 4] }] {
+    for option in [RawOption { id: id::BUFFER, data: vec![1; 40] }, RawOption { id: id::CPUCOUNT, data: vec![255; 4] }]
+    {
         let writer = made::writer(&folder.path().join("a"), Settings::default());
         assert!(writer.finish(Metadata { options: vec![option], ..Metadata::default() }).is_err());
         assert_eq!(contents(folder.path(), true), []);

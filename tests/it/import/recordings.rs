@@ -5,9 +5,8 @@ use std::process::Stdio;
 
 use super::corpus::{assert_same_samples, perf_script};
 use super::{import, perf_record};
-use crate::record::events::tracepoints;
 use crate::record::jit::tidy;
-use crate::record::programs::{Running, User, child_of, root, signal, wait_until, workload};
+use crate::record::programs::{Running, User, child_of, namespaces, root, signal, wait_until, workload};
 use crate::record::recorded::Recorded;
 use crate::record::truth::{assert_forkexec, assert_plugins, assert_templates, assert_threads};
 use crate::support::{Run, peer, tool};
@@ -94,7 +93,8 @@ fn every_view_takes_a_perf_data() {
 
 #[test]
 fn groups_tracepoints_and_context_switches_are_as_perf_script_has_them() {
-    let (user, Some(()), Some(program), Some(perf)) = (User::this(), tracepoints(), workload("sleeper"), tool("perf"))
+    let (user, Some(()), Some(program), Some(perf)) =
+        (User::with_tracefs(), namespaces(), workload("sleeper"), tool("perf"))
     else {
         return;
     };

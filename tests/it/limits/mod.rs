@@ -50,16 +50,23 @@ fn event(id: u16, pid: usize, rest: &[u8]) -> Vec<u8> {
 
 #[test]
 fn event_data_cannot_expand_without_bound() {
-    let (all, empty) = (["report", "top", JSONL, VALIDATE, "convert -o out", "split -o out", RECOVER], chunk(&vec![0; 32 << 20]));
+    let (all, empty) =
+        (["report", "top", JSONL, VALIDATE, "convert -o out", "split -o out", RECOVER], chunk(&vec![0; 32 << 20]));
     let words = "bytes of events after decompression: 3355443200 is past the limit";
     refused("many-chunks", |size| Raw::new(size).cpus(vec![cpu(std::slice::from_ref(&empty), 100)]), &all, words);
     let words = "bytes in one chunk of every CPU after decompression: 268435456 is past the limit";
     refused("large-chunks", |size| Raw::new(size).cpus(vec![cpu(std::slice::from_ref(&empty), 1); 8]), &all, words);
     let claim = encoder().u32(1).u32(zstd(b"x").len() as u32).u32(u32::MAX).bytes(&zstd(b"x")).take();
-    refused("claimed-chunk", |size| Raw::new(size).cpus(vec![claim]), &all, "bytes in a chunk: 4294967295 is past the limit");
+    refused(
+        "claimed-chunk",
+        |size| Raw::new(size).cpus(vec![claim]),
+        &all,
+        "bytes in a chunk: 4294967295 is past the limit",
+    );
     let tiny = || once(vec![TICK as u8, 0, 0, 0]);
     check("tiny-events", 200_000, |size| Raw::new(size).flood(tiny()).bytes(), &[("top", "events: 17")]);
-    let full = |size| Raw::new(size).cpus(vec![cpu(&[chunk(&pages(tiny().cycle().take(509)).repeat(8192))], 1); 4]).bytes();
+    let full =
+        |size| Raw::new(size).cpus(vec![cpu(&[chunk(&pages(tiny().cycle().take(509)).repeat(8192))], 1); 4]).bytes();
     check("full-chunks", 1000, full, &[(VALIDATE, "too short for its field n")]);
 }
 
@@ -69,7 +76,12 @@ fn metadata_and_options_cannot_either() {
     let commands = ["report -f", VALIDATE, RECOVER];
     let huge = |size| Raw { sections: vec![(id::KALLSYMS, encoder().u32(0).u32(u32::MAX).take())], ..Raw::new(size) };
     refused("claimed-section", huge, &commands, "bytes in a section: 4294967295 is past the limit");
-    refused("symbols", |size| Raw::new(size).text(id::KALLSYMS, &lines(17 << 20)), &["report -f"], "kernel symbols: 1782");
+    refused(
+        "symbols",
+        |size| Raw::new(size).text(id::KALLSYMS, &lines(17 << 20)),
+        &["report -f"],
+        "kernel symbols: 1782",
+    );
     let three = |size| (id::KALLSYMS..=id::CMDLINES).fold(Raw::new(size), |raw, id| raw.text(id, &lines(12 << 20)));
     refused("sections", three, &commands, "bytes of metadata after decompression");
     let maps = [&b"1 1 a\n"[..], &b"1 2 a\n".repeat(6 << 20)].concat();
@@ -84,23 +96,48 @@ fn metadata_and_options_cannot_either() {
 #[test]
 fn cpus_buffers_and_pages_are_limited() {
     let one = cpu(&[chunk(&pages([tick(1, 1)])[..32])], 1);
-    let buffers = |count, page_size, cpus: &[Vec<u8>]| (0..count).map(|n| (format!("i{n}"), page_size, cpus.to_vec())).collect();
+    let buffers =
+        |count, page_size, cpus: &[Vec<u8>]| (0..count).map(|n| (format!("i{n}"), page_size, cpus.to_vec())).collect();
     let file = |size, buffers| Raw { buffers, ..Raw::new(size) };
     refused("cpus", |size| Raw::new(size).cpus(vec![vec![]; 65_537]), &["report"], "CPUs in a buffer: 65537 is past");
     refused("buffers", |size| file(size, buffers(4097, PAGE, &[])), &["report"], "buffers: 4097 is past");
-    refused("streams", |size| file(size, buffers(1000, PAGE, &[one.clone()])).option(id::CPUCOUNT, &[0, 0, 1, 0], 1), &["convert -o out"], "CPUs in all buffers");
-    refused("buffer-name", |size| file(size, vec![("n".repeat(1 << 20), PAGE, vec![])]), &["report"], "name of a buffer");
+    refused(
+        "streams",
+        |size| file(size, buffers(1000, PAGE, &[one.clone()])).option(id::CPUCOUNT, &[0, 0, 1, 0], 1),
+        &["convert -o out"],
+        "CPUs in all buffers",
+    );
+    refused(
+        "buffer-name",
+        |size| file(size, vec![("n".repeat(1 << 20), PAGE, vec![])]),
+        &["report"],
+        "name of a buffer",
+    );
     refused("page-size", |size| file(size, buffers(1, 1 << 30, &[])), &["report"], "bytes in a page");
-    refused("large-pages", |size| file(size, buffers(4000, 16 << 20, &[one.clone()])), &["convert -o out"], "bytes of output");
+    refused(
+        "large-pages",
+        |size| file(size, buffers(4000, 16 << 20, &[one.clone()])),
+        &["convert -o out"],
+        "bytes of output",
+    );
     let torn = [tick(1, 1), event(99, 1, &[])].into_iter().cycle().take(50_000);
     refused("page-for-each", |size| Raw::new(size).events(torn), &[RECOVER], "bytes in a chunk");
-    check("all-cpus", 0, |size| Raw::new(size).cpus(vec![one.clone(); 65_536]).bytes(), &[("split -C 65536", "has 65536 CPUs")]);
+    check(
+        "all-cpus",
+        0,
+        |size| Raw::new(size).cpus(vec![one.clone(); 65_536]).bytes(),
+        &[("split -C 65536", "has 65536 CPUs")],
+    );
 }
 
 #[test]
 fn print_formats_cannot_ask_for_endless_text_or_work() {
-    let format = |size, print_fmt: String| Raw::new(size).format("test", made::format("e", TICK, &[("u32 n", 4, false)], &print_fmt));
-    let repeated = |piece: &str, argument: &str, times| format!("\"{}\"{}", piece.repeat(times), format!(",{argument}").repeat(times));
+    let format = |size, print_fmt: String| {
+        Raw::new(size).format("test", made::format("e", TICK, &[("u32 n", 4, false)], &print_fmt))
+    };
+    let repeated = |piece: &str, argument: &str, times| {
+        format!("\"{}\"{}", piece.repeat(times), format!(",{argument}").repeat(times))
+    };
     let checked = |name, print_fmt: String, words: &str| {
         check(name, 0, |size| format(size, print_fmt.clone()).bytes(), &[]);
         let folder = scratch();
@@ -116,7 +153,12 @@ fn print_formats_cannot_ask_for_endless_text_or_work() {
     checked("steps", repeated("%d", &doubling(60), 1), "limit of 8192 steps");
 
     let ticks = || once(tick(1, 1));
-    refused("long-line", |size| format(size, repeated("%4096d", "REC->n", 3000)), &["report"], "event's text is past the limit");
+    refused(
+        "long-line",
+        |size| format(size, repeated("%4096d", "REC->n", 3000)),
+        &["report"],
+        "event's text is past the limit",
+    );
     let wide = |size| format(size, repeated("%4096d", "REC->n", 60)).flood(ticks()).bytes();
     check("wide-lines", 0, wide, &[("report", "bytes of output")]);
     let texts = |size| format(size, repeated("%4096d", "REC->n", 60)).events(repeat_n(tick(1, 1), 100_000));
@@ -132,10 +174,22 @@ fn formats_and_their_fields_are_limited() {
         made::format("e", id, &[], "\"\"").replace("\nprint", &(lines + "\nprint"))
     };
     let (scalar, array) = ("u8 f#;\toffset:8;\tsize:1", "u8 f#[4000];\toffset:8;\tsize:4000");
-    refused("fields", |size| Raw::new(size).format("test", with_fields(TICK, 5000, scalar)), &["report"], "limit of 4096 fields");
-    refused("event-name", |size| Raw::new(size).format("test", made::format(&"n".repeat(2000), 7, &[], "")), &["report"], "name of an event");
-    let overlapping = |size| Raw::new(size).format("test", with_fields(TICK, 4000, array)).flood(once(event(TICK, 1, &[200; 4000])));
-    let refusals = [(JSONL, "bytes in the text of an event"), (PERFETTO, "bytes in a batch"), (PARQUET, "bytes in a batch")];
+    refused(
+        "fields",
+        |size| Raw::new(size).format("test", with_fields(TICK, 5000, scalar)),
+        &["report"],
+        "limit of 4096 fields",
+    );
+    refused(
+        "event-name",
+        |size| Raw::new(size).format("test", made::format(&"n".repeat(2000), 7, &[], "")),
+        &["report"],
+        "name of an event",
+    );
+    let overlapping =
+        |size| Raw::new(size).format("test", with_fields(TICK, 4000, array)).flood(once(event(TICK, 1, &[200; 4000])));
+    let refusals =
+        [(JSONL, "bytes in the text of an event"), (PERFETTO, "bytes in a batch"), (PARQUET, "bytes in a batch")];
     check("overlapping-fields", 0, |size| overlapping(size).bytes(), &refusals);
     let kinds = |size, count: u16, format: &dyn Fn(u16) -> String| {
         let formats = (TICK..TICK + count).map(|id| ("test", format(id))).collect();
@@ -144,8 +198,18 @@ fn formats_and_their_fields_are_limited() {
     let long = format!("\"{}\"{}", "%d".repeat(100_000), ",REC->n".repeat(100_000));
     let long = |id| made::format("e", id, &[("u32 n", 4, false)], &long);
     refused("long-formats", |size| kinds(size, 40, &long), &["top"], "bytes of event formats");
-    refused("many-formats", |size| kinds(size, 60_000, &|id| with_fields(id, 1, scalar)), &[PARQUET], "columns in all tables");
-    refused("wide-formats", |size| kinds(size, 150, &|id| with_fields(id, 4000, scalar)), &[PARQUET], "columns in all tables");
+    refused(
+        "many-formats",
+        |size| kinds(size, 60_000, &|id| with_fields(id, 1, scalar)),
+        &[PARQUET],
+        "columns in all tables",
+    );
+    refused(
+        "wide-formats",
+        |size| kinds(size, 150, &|id| with_fields(id, 4000, scalar)),
+        &[PARQUET],
+        "columns in all tables",
+    );
 }
 
 #[test]
@@ -155,7 +219,11 @@ fn a_profiles_tables_are_limited() {
     tables("stack-cycle", Tables::new("f").frame(1).add(6, &[0, 0], 1), "the tree of stacks has a cycle");
     tables("deep-stack", Tables::new("f").frame(1).recursion(1 << 20), "frames in a stack: 16385 is past the limit");
     tables("deep-inlining", Tables::new("f").frame(200).recursion(200), "frames in a stack");
-    tables("long-names", Tables::new(&"f".repeat(1 << 20)).frame(1).add(5, &[0, 2], 9999), "bytes in the names of all frames");
+    tables(
+        "long-names",
+        Tables::new(&"f".repeat(1 << 20)).frame(1).add(5, &[0, 2], 9999),
+        "bytes in the names of all frames",
+    );
     tables("long-notes", Tables::new(&"f".repeat(1 << 20)).add(9, &[1], 9999), "bytes in the names of all frames");
     tables("thread-name", Tables::new(&"f".repeat(2000)).add(7, &[0, 1, 1, 1], 1), "name of a thread");
     let locations = |size| Tables::new("f").add(4, &[0; 7], 5 << 20).file(size);
@@ -164,7 +232,8 @@ fn a_profiles_tables_are_limited() {
 
 #[test]
 fn stacks_cannot_multiply_their_names_threads_or_samples() {
-    let spelt = |size| Tables::new(&"f".repeat(60_000)).frame(1).recursion(16_000).file(size).events([sample(1, 16_000)]);
+    let spelt =
+        |size| Tables::new(&"f".repeat(60_000)).frame(1).recursion(16_000).file(size).events([sample(1, 16_000)]);
     let refusals = [
         ("report", "event's text is past the limit"),
         ("top --tree", "bytes in the rows to show"),
@@ -175,30 +244,59 @@ fn stacks_cannot_multiply_their_names_threads_or_samples() {
     check("names-times-depth", 0, |size| spelt(size).bytes(), &refusals);
     let deep = |size| Tables::new(&"f".repeat(20_000)).frame(1).recursion(200).file(size).flood(once(sample(1, 200)));
     refused("stacks-times-samples", deep, &[JSONL], "bytes of output");
-    let threads = |size| Tables::new("f").frame(100).recursion(160).threads(20_000).file(size).events((1..20_000).map(|tid| sample(tid, 160)));
+    let threads = |size| {
+        Tables::new("f")
+            .frame(100)
+            .recursion(160)
+            .threads(20_000)
+            .file(size)
+            .events((1..20_000).map(|tid| sample(tid, 160)))
+    };
     let refusals = [(FLAMEGRAPH, "nodes in the call tree"), (FIREFOX, "bytes in a profile for the Firefox Profiler")];
     check("stacks-times-threads", 0, |size| threads(size).bytes(), &refusals);
-    let deep = |size| Tables::new("f").frame(1).recursion(16_000).file(size).events((1..100_000).map(|tid| sample(tid, 16_000)));
+    let deep = |size| {
+        Tables::new("f").frame(1).recursion(16_000).file(size).events((1..100_000).map(|tid| sample(tid, 16_000)))
+    };
     refused("depth-times-threads", deep, &[PPROF], "frames gone through");
     let roots: Vec<_> = (1..100_000).flat_map(|id| varints(&[id, 0])).collect();
-    let same = |size| Tables::new("f").frame(16_000).add(6, &roots, 1).file(size).events((1..100_000).map(|stack| sample(1, stack)));
-    check("inlining-times-stacks", 0, |size| same(size).bytes(), &[("top", "frames gone through"), (PERFETTO, "bytes in a batch")]);
+    let same = |size| {
+        Tables::new("f").frame(16_000).add(6, &roots, 1).file(size).events((1..100_000).map(|stack| sample(1, stack)))
+    };
+    check(
+        "inlining-times-stacks",
+        0,
+        |size| same(size).bytes(),
+        &[("top", "frames gone through"), (PERFETTO, "bytes in a batch")],
+    );
 }
 
 #[test]
 fn ftraces_stacks_are_limited_too() {
-    let format = made::format("kernel_stack", 4, &[("u64 size", 8, false), ("unsigned long caller[8]", 64, false)], "\"\"");
-    let stacks = (1..30_000u64).map(|root| event(4, 1, &[&[0; 8][..], &[7; 3990 / 8 * 8], &root.to_le_bytes()].concat()));
-    refused("kernel-stacks", |size| Raw::new(size).format("ftrace", format).events(stacks), &["top"], "nodes in the tree of stacks");
+    let format =
+        made::format("kernel_stack", 4, &[("u64 size", 8, false), ("unsigned long caller[8]", 64, false)], "\"\"");
+    let stacks =
+        (1..30_000u64).map(|root| event(4, 1, &[&[0; 8][..], &[7; 3990 / 8 * 8], &root.to_le_bytes()].concat()));
+    refused(
+        "kernel-stacks",
+        |size| Raw::new(size).format("ftrace", format).events(stacks),
+        &["top"],
+        "nodes in the tree of stacks",
+    );
     let format = made::format("funcgraph_entry", 11, &[("u64 func", 8, false), ("int depth", 4, true)], "\"\"");
     let calls = (1..400_000).map(|tid| event(11, tid, &encoder().u64(1).u32(1 << 20).take()));
-    refused("graph-tasks", |size| Raw::new(size).format("ftrace", format).events(calls), &[FIREFOX], "bytes in a profile for the Firefox");
+    refused(
+        "graph-tasks",
+        |size| Raw::new(size).format("ftrace", format).events(calls),
+        &[FIREFOX],
+        "bytes in a profile for the Firefox",
+    );
 }
 
 #[test]
 fn a_journal_cannot_expand_without_bound() {
     let plain = [varints(&[67]), counted(&[varints(&[20]), counted(&vec![b'\n'; 100 << 20])].concat())].concat();
-    let block = encoder().u32(zstd(&plain).len() as u32).u32(plain.len() as u32).u32(u32::MAX).bytes(&zstd(&plain)).take();
+    let block =
+        encoder().u32(zstd(&plain).len() as u32).u32(plain.len() as u32).u32(u32::MAX).bytes(&zstd(&plain)).take();
     let journal = |_| encoder().bytes(b"trace-rs journal").u32(1).bytes(&block.repeat(100)).take();
     check("journal", 0, journal, &[(RECOVER, "bytes of metadata in the journal")]);
 }
@@ -245,7 +343,12 @@ fn the_docs_state_each_limit_as_the_code_has_it() {
             None => format!("| `{name}` | {} |", shown(name, number(value))),
         })
     };
-    let (limits, docs): (Vec<_>, _) = (source.lines().filter_map(limit).collect(), fs::read_to_string(project("docs/limits.md")).unwrap());
-    assert_eq!(limits.iter().filter(|row| !docs.contains(*row)).collect::<Vec<_>>(), [""; 0], "rows that docs/limits.md lacks");
+    let (limits, docs): (Vec<_>, _) =
+        (source.lines().filter_map(limit).collect(), fs::read_to_string(project("docs/limits.md")).unwrap());
+    assert_eq!(
+        limits.iter().filter(|row| !docs.contains(*row)).collect::<Vec<_>>(),
+        [""; 0],
+        "rows that docs/limits.md lacks"
+    );
     assert_eq!(docs.lines().filter(|line| line.starts_with("| `")).count(), source.matches("\npub const ").count());
 }

@@ -87,7 +87,8 @@ impl Raw {
     }
 
     pub fn text(mut self, section: u16, text: &[u8]) -> Self {
-        self.sections.push((section, chunk(&encoder().counted(if section == id::CMDLINES { 8 } else { 4 }, text).take())));
+        self.sections
+            .push((section, chunk(&encoder().counted(if section == id::CMDLINES { 8 } else { 4 }, text).take())));
         self
     }
 
@@ -117,11 +118,14 @@ impl Raw {
         let headers = encoder().string("header_page").counted(8, commit).string("header_event").u64(0).take();
         let mut formats = encoder();
         formats.u32(self.formats.len() as u32);
-        self.formats.iter().fold(&mut formats, |out, (system, text)| out.string(system).u32(1).counted(8, text.as_bytes()));
+        self.formats
+            .iter()
+            .fold(&mut formats, |out, (system, text)| out.string(system).u32(1).counted(8, text.as_bytes()));
         let usual = [(id::HEADER_INFO, headers), (id::FTRACE_EVENTS, vec![0; 4]), (id::EVENT_FORMATS, formats.take())];
         self.sections.extend(usual.map(|(id, plain)| (id, chunk(&plain))));
 
-        let mut file = encoder().bytes(MAGIC).string("7").bytes(&[0, 8]).u32(PAGE as u32).string("zstd").string("").u64(0).take();
+        let mut file =
+            encoder().bytes(MAGIC).string("7").bytes(&[0, 8]).u32(PAGE as u32).string("zstd").string("").u64(0).take();
         let (first_options, mut options) = (file.len() - 8, encoder());
         let section = |file: &mut Vec<u8>, id, body: &[u8]| {
             let offset = file.len() as u64;
@@ -186,7 +190,8 @@ impl Tables {
     }
 
     pub fn file(self, size: usize) -> Raw {
-        let fields = [("u64 id", 8, false), ("u64 ip", 8, false), ("u64 period", 8, false), ("const char * stack", 8, false)];
+        let fields =
+            [("u64 id", 8, false), ("u64 ip", 8, false), ("u64 period", 8, false), ("const char * stack", 8, false)];
         let option = encoder().u32(1).u32(self.0.len() as u32).bytes(&zstd(&self.0)).take();
         let raw = Raw::new(size).format("perf", made::format("cpu_sample", SAMPLE, &fields, r#""%s", REC->stack"#));
         raw.option(id::PROFILE, &option, 1).option(id::PID_SYMBOLS, b"1 1\n/app f 0 8\n\0", 1).events([sample(1, 1)])
@@ -194,5 +199,10 @@ impl Tables {
 }
 
 pub fn sample(tid: usize, stack: usize) -> Vec<u8> {
-    made::payload(Endian::Little, SAMPLE, tid as u32, &encoder().u64(0).u64(8).u64(1000).u64(stack as u64).u64(1).take())
+    made::payload(
+        Endian::Little,
+        SAMPLE,
+        tid as u32,
+        &encoder().u64(0).u64(8).u64(1000).u64(stack as u64).u64(1).take(),
+    )
 }

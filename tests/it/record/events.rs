@@ -4,15 +4,9 @@ use std::process::Command;
 
 use trace_rs::profile::EventKind;
 
-use super::programs::{Running, User, may_sample, root, workload};
+use super::programs::{Running, User, may_sample, namespaces, root, workload};
 use super::recorded::{Recorded, Recorder, launch};
-use crate::support::{Run, peer, shared, skip, tool};
-
-/// A skip unless tracepoints can be recorded.
-pub fn tracepoints() -> Option<()> {
-    root()?;
-    if std::fs::exists("/sys/kernel/tracing/events/sched").unwrap_or(false) { Some(()) } else { skip("tracefs") }
-}
+use crate::support::{Run, peer, shared, tool};
 
 /// The sum of the folded lines that hold some text.
 fn weight(folded: &str, text: &str) -> f64 {
@@ -108,13 +102,13 @@ fn hardware_and_raw_events_are_sampled_or_named_as_lacking() {
 
 #[test]
 fn tracepoints_keep_the_kernels_format_and_get_stacks() {
-    let (user, Some(()), Some(program)) = (User::this(), tracepoints(), workload("sleeper-nofp")) else { return };
+    let (user, Some(()), Some(program)) = (User::this(), namespaces(), workload("sleeper-nofp")) else { return };
     let arguments = "perf -e sched:sched_switch,sched:sched_process_exit -e cpu-clock --";
     let recorded = Recorded::by(user.trace_rs(arguments).arg(program).arg("0.4"));
     let sleeps = recorded.samples.iter().filter(|seen| seen.event == "sched:sched_switch" && seen.has("main;off_cpu"));
     assert!(sleeps.count() as u64 + recorded.profile.lost_samples() >= 20, "{recorded}");
     recorded.assert_shares(&[("main;on_cpu", 100.0)]);
-    let format = std::fs::read_to_string("/sys/kernel/tracing/events/sched/sched_switch/format").unwrap();
+    let format = User::with_tracefs().command("cat").arg("/sys/kernel/tracing/events/sched/sched_switch/format").text();
     assert!(user.trace_rs("dump --events").text().contains(format.trim_end()));
     let pid = recorded.samples[0].sample.pid;
     for trace_cmd in [tool("trace-cmd"), peer("trace-cmd")].into_iter().flatten() {

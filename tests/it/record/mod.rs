@@ -1,7 +1,7 @@
 //! `trace-rs perf`, on live programs.
 
 mod command;
-pub mod events;
+mod events;
 mod file;
 pub mod jit;
 mod names;

@@ -150,6 +150,12 @@ impl User {
         Some(user)
     }
 
+    /// Root, whose commands see tracefs in a mount namespace of their own. It needs [`namespaces`].
+    pub fn with_tracefs() -> Self {
+        let user = Self { prefix: vec!["unshare".into(), "-m".into()], ..Self::this() };
+        user.after("{ [ -d /sys/kernel/tracing/events ] || mount -t tracefs none /sys/kernel/tracing; }")
+    }
+
     /// This user and, if that is root, an ordinary one too.
     pub fn each() -> impl Iterator<Item = Self> {
         [Self::this()].into_iter().chain(is_root().then(Self::ordinary).flatten())
