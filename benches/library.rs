@@ -1,5 +1,5 @@
 //! The Rust side of the races of the libraries: `iterate FILE`, `text FILE` and `lookup`.
-//! `spread IN OUT` makes their input with many CPUs.
+//! `spread IN OUT` and `repeat N IN OUT` make inputs with many CPUs and with many events.
 
 use std::hint::black_box;
 use std::path::Path;
@@ -56,14 +56,17 @@ fn lookup() -> Result<()> {
     Ok(())
 }
 
-/// Writes a trace's events again, a few in a row on each of 256 CPUs.
-fn spread(trace: &Trace, path: &str) -> Result<()> {
+/// Writes a trace's events again, `times` over, on the CPUs that `place` gives for an event's number and its own CPU.
+fn copy(trace: &Trace, path: &str, times: u64, place: impl Fn(u32, u32) -> u32) -> Result<()> {
     let settings = Settings { layout: trace.layout(), ..Settings::default() };
     let mut writer = Writer::new(Output::create(Path::new(path), Access::Shared)?, settings)?;
-    let (mut events, mut count) = (trace.events(), 0u32);
-    while let Some(event) = events.next()? {
-        writer.event(BufferId::TOP, (count / 4).wrapping_mul(0x9e37_79b9) >> 24, event.time(), event.data())?;
-        count += 1;
+    for round in 0..times {
+        const HOUR: u64 = 3_600_000_000_000;
+        let (mut events, mut count) = (trace.events(), 0);
+        while let Some(event) = events.next()? {
+            writer.event(BufferId::TOP, place(count, event.cpu()), event.time() + round * HOUR, event.data())?;
+            count += 1;
+        }
     }
     let text = |section| trace.view(section, |view| view.text(section).map(<[u8]>::to_vec)).unwrap_or_default();
     let [kallsyms, printk, cmdlines] = [id::KALLSYMS, id::PRINTK, id::CMDLINES].map(text);
@@ -75,7 +78,8 @@ fn spread(trace: &Trace, path: &str) -> Result<()> {
 fn main() -> Result<()> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [work, path] => iterate(&Trace::open(path)?, work == "text"),
-        [_, path, to] => spread(&Trace::open(path)?, to),
+        [_, path, to] => copy(&Trace::open(path)?, to, 1, |count, _| (count / 4).wrapping_mul(0x9e37_79b9) >> 24),
+        [_, times, path, to] => copy(&Trace::open(path)?, to, times.parse().expect("a number"), |_, cpu| cpu),
         _ => lookup(),
     }
 }

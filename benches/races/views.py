@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness import Bench, Race
 from inputs import fresh
-from profiles import PROGRAMS, profile
+from profiles import profile
 
 # LISA's trace-dump, the one other writer of Parquet, takes 1.72 times as long as trace-cmd report; the target is 8x that.
 PARQUET_TARGET = 8 / 1.72
@@ -12,7 +12,7 @@ PARQUET_TARGET = 8 / 1.72
 
 def races(bench: Bench) -> Iterator[Race]:
     perf, trace_cmd = bench.peers / "perf", bench.peers / "trace-cmd"
-    for name in PROGRAMS:
+    for name in ["node", "python", "rustc"]:
         data, dat = profile(bench, name)
         script, convert = f"{perf} script --no-inline -i {data}", f"{bench.ours} convert -i {dat} -o /dev/null --to"
         folded = f"{script} | inferno-collapse-perf"

@@ -8,6 +8,8 @@ use crate::symbolize::elf::Elf;
 use crate::symbolize::search::Place;
 use crate::symbolize::{PerfMap, Symbol};
 
+pub(crate) const IDLE_FILES: usize = 96;
+
 /// Where the names of a mapped file come from.
 #[derive(Clone)]
 pub(crate) enum Contents {
@@ -38,6 +40,11 @@ pub(crate) trait MapFeed {
 pub(crate) trait Host {
     /// Whether processes are still running, so that a file must be opened as soon as it is mapped.
     fn is_live(&self) -> bool;
+
+    /// How many files that nothing maps may stay open, for the next process that does. A build runs the same few programs.
+    fn idle_files(&self) -> usize {
+        IDLE_FILES
+    }
 
     /// The file that was mapped at `time`, and no other.
     fn open(&mut self, map: &Mmap, time: u64) -> Contents;

@@ -15,9 +15,6 @@ use super::unwind::{Rule, RuleId, Rules, Tables};
 use crate::profile::ModuleKind;
 use crate::symbolize::process::mapped_path;
 
-/// How many files that nothing maps stay open, for the next process that does. A build runs the same few programs.
-const IDLE_FILES: usize = 96;
-
 /// A place in the code: its location's number, and how to find its caller.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Site {
@@ -77,7 +74,7 @@ impl Modules {
     pub(super) fn new(host: Box<dyn Host>) -> Self {
         let unknown = Rc::new(Module { path: UNKNOWN.into(), key: Key::default(), state: RefCell::default() });
         let (rules, known, context) = Default::default();
-        Self { host, rules, unwinding: false, first_time: 0, known, unknown, next_sweep: IDLE_FILES, context }
+        Self { host, rules, unwinding: false, first_time: 0, known, unknown, next_sweep: 0, context }
     }
 
     /// The module of a new mapping, or `None` if it holds generated code.
@@ -110,13 +107,14 @@ impl Modules {
     fn sweep(&mut self, out: &mut Outbox) {
         let mut idle: Vec<_> = self.known.values().filter(|module| Rc::strong_count(module) == 1).cloned().collect();
         idle.sort_by_key(|module| std::cmp::Reverse(module.state.borrow().mapped.1));
-        for module in idle.iter().skip(IDLE_FILES) {
+        let kept = self.host.idle_files();
+        for module in idle.iter().skip(kept) {
             self.known.remove(&module.key);
             if let Some(number) = module.state.borrow().number {
                 out.push(Op::Close(number));
             }
         }
-        self.next_sweep = self.known.len() + (self.known.len() / 4).max(IDLE_FILES / 4);
+        self.next_sweep = self.known.len() + (self.known.len() / 4).max(kept / 4).max(1);
     }
 
     /// Reads a module's unwind tables now, so that its first sample does not wait for them.

@@ -27,15 +27,19 @@ impl Provenance {
             None => return Err("the recording has no build id for it and is not known to be from this machine"),
         };
         let (file, meta) = open_regular(&path, true).map_err(|_| "it was not found")?;
-        // The change time also shows a file that was moved into place, or copied with its old date.
-        let changed = meta.ctime().saturating_mul(1_000_000_000).saturating_add(meta.ctime_nsec()).max(0) as u64;
         let modified = meta.modified().map_or(0, nanoseconds);
-        if search.sysroot.is_none() && self.recorded.is_none_or(|recorded| changed.max(modified) > recorded) {
+        if search.sysroot.is_none() && self.recorded.is_none_or(|recorded| change_time(&meta).max(modified) > recorded)
+        {
             return Err("the recording has no build id for it, and the file at that path is newer");
         }
         let elf = Source::from_file(file, &meta).ok().and_then(Elf::parse).ok_or("it is not a readable ELF file")?;
         Ok((elf, meta))
     }
+}
+
+/// Unlike its date, a file's change time also shows that it was moved into place, or copied with its old date.
+pub(super) fn change_time(file: &Metadata) -> u64 {
+    file.ctime().saturating_mul(1_000_000_000).saturating_add(file.ctime_nsec()).max(0) as u64
 }
 
 pub(super) fn nanoseconds(time: SystemTime) -> u64 {

@@ -145,7 +145,7 @@ impl Symbols {
         symbols
     }
 
-    /// Adds the text of one PID_SYMBOLS option. The lines before a bad one are kept.
+    /// Adds the text of one PID_SYMBOLS option. A bad line is an error, and costs only itself.
     pub fn add(&mut self, text: &[u8]) -> Result<()> {
         let malformed = |number: usize| Error::damaged(format!("line {number} is malformed"));
         let hex = |word: &[u8]| hex_prefix(word).filter(|&(_, digits)| digits == word.len()).map(|(value, _)| value);
@@ -157,15 +157,19 @@ impl Symbols {
         let (pid, count) = head.ok_or_else(|| malformed(1))?;
         limits::check("symbols", (self.entries.len() as u64).saturating_add(count as u64), limits::TABLE_ENTRIES)?;
         self.entries.reserve(count.min(text.len() / 8));
-        let (mut known, mut seen) = (HashMap::default(), 0);
+        let (mut known, mut seen, mut first_bad) = (HashMap::default(), 0, None);
         for line in lines.take(count + 1) {
             seen += 1;
             let mut words = line.splitn(4, |&byte| byte == b' ');
             let mut parse = || Some((words.next()?, words.next()?, hex(words.next()?)?, hex(words.next()?)?));
-            let (file, function, start, near) = parse().ok_or_else(|| malformed(seen + 1))?;
+            let Some((file, function, start, near)) = parse() else {
+                first_bad.get_or_insert(seen + 1);
+                continue;
+            };
             let mut name = |word| *known.entry(word).or_insert_with(|| add_name(&mut self.names, unescape(word)));
             self.entries.insert((pid, near), Entry { start, file: name(file), name: name(function) });
         }
+        first_bad.map_or(Ok(()), |number| Err(malformed(number)))?;
         if seen != count {
             return Err(Error::damaged(format!("process {pid} does not have the {count} lines that are announced")));
         }

@@ -62,6 +62,9 @@ pub struct Events {
     /// Blocks to go until threads are started to load ahead.
     until_helpers: Option<usize>,
     unreported: VecDeque<Error>,
+    /// The errors that have been returned, and the traces whose other damage is to be returned at the end.
+    reported: Vec<Error>,
+    unchecked: Vec<Trace>,
     /// The events that have been loaded since the last seek or turn, and the bytes in the traces that have them.
     loaded: u64,
     input_size: u64,
@@ -91,10 +94,10 @@ impl Events {
             }
         }
         origins.sort_by_key(|Origin { stream, .. }| (stream.buffer > 0, stream.trace, stream.buffer, stream.cpu));
-        Self::from_origins(origins)
+        Self::from_origins(origins, traces.to_vec())
     }
 
-    fn from_origins(origins: Vec<Origin>) -> Self {
+    fn from_origins(origins: Vec<Origin>, unchecked: Vec<Trace>) -> Self {
         let origins: Vec<_> =
             origins.into_iter().enumerate().map(|(lane, origin)| Arc::new(Origin { lane, ..origin })).collect();
         let sizes: foldhash::HashMap<_, _> =
@@ -109,6 +112,8 @@ impl Events {
             until_helpers: Some(LONG_READ + origins.len()),
             prefetch: Arc::new(Prefetch::new(origins)),
             unreported: VecDeque::new(),
+            reported: Vec::new(),
+            unchecked,
         };
         events.rank(false);
         events
@@ -137,12 +142,12 @@ impl Events {
             let wanted: &Arc<[bool]> = tables.entry(origin.stream.trace).or_insert_with(table);
             Origin { wanted: Some(wanted.clone()), keeps_neighbours, ..origin.clone() }
         });
-        Self::from_origins(narrowed.collect())
+        Self::from_origins(narrowed.collect(), self.unchecked.clone())
     }
 
     /// A cursor at the start of each stream by itself.
     pub(crate) fn into_streams(self) -> Vec<Self> {
-        self.lanes.iter().map(|lane| Self::from_origins(vec![(*lane.block.origin).clone()])).collect()
+        self.lanes.iter().map(|lane| Self::from_origins(vec![(*lane.block.origin).clone()], Vec::new())).collect()
     }
 
     /// Keeps the cursor from starting threads to load ahead.
@@ -162,15 +167,29 @@ impl Events {
 
     /// The next event.
     ///
-    /// An error tells of a page or chunk that cannot be read. Call again to go on after it.
+    /// An error tells of a page or chunk that cannot be read. Call again to go on after it. Any other
+    /// [damage](Trace::damage) that is known, such as a cut, is returned after the last event.
     #[inline]
     #[allow(clippy::should_implement_trait, reason = "the event borrows from the cursor")]
     pub fn next(&mut self) -> Result<Option<Event<'_>>> {
         let lane = self.settle();
-        if let Some(error) = self.unreported.pop_front() {
-            return Err(error);
+        if lane.is_none() || !self.unreported.is_empty() {
+            self.report(lane.is_none())?;
         }
         Ok(lane.map(|lane| self.step(lane)))
+    }
+
+    /// Fails with the next damage that the caller has not been told of.
+    fn report(&mut self, at_end: bool) -> Result<()> {
+        if at_end && self.unreported.is_empty() {
+            let known = self.unchecked.drain(..).flat_map(|trace| trace.damage());
+            self.unreported.extend(known.filter(|error| !self.reported.contains(error)));
+        }
+        let Some(error) = self.unreported.pop_front() else { return Ok(()) };
+        if self.reported.len() <= limits::DAMAGE_REPORTS {
+            self.reported.push(error.clone());
+        }
+        Err(error)
     }
 
     /// The next event that can be read. Damage on the way is only listed by [`Trace::damage`].
@@ -246,9 +265,7 @@ impl Events {
             self.rank(true);
         }
         loop {
-            if let Some(error) = self.unreported.pop_front() {
-                return Err(error);
-            }
+            self.report(self.order.winner().is_none())?;
             let Some(seat) = self.order.winner() else { return Ok(None) };
             let index = self.lanes.len() - 1 - seat;
             let lane = &mut self.lanes[index];

@@ -47,7 +47,9 @@ impl FileKind {
             [b'B', b'Z', b'h', ..] => Self::Packed("bzip2", "bunzip2 -k"),
             [b'P', b'K', 3, 4, ..] => Self::Packed("zip", "unzip"),
             _ if bytes.get(257..262) == Some(b"ustar") => Self::Packed("tar", "tar xf"),
-            _ if bytes.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace()) => Self::Text,
+            // UTF-16, as PowerShell's `>` writes it.
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Self::Text,
+            _ if bytes.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace() || byte == b'\x1b') => Self::Text,
             _ => Self::Unknown,
         }
     }

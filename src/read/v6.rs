@@ -3,6 +3,7 @@
 use memchr::memmem;
 
 use super::container::{Body, Buffer, Container};
+use super::trace::in_buffer;
 use crate::format::{BufferOption, CpuExtent, Decoder, MetadataView, Version, active_clock, id, keyword, section_name};
 use crate::{Error, Result, limits};
 
@@ -94,7 +95,7 @@ fn read_options_and_buffers(file: &mut Container, prefix: &mut Prefix) -> Result
         file.latency = Some(Buffer { cpus, offset: start, ..file.buffers[0].clone() });
         return Ok(());
     }
-    let cpus = file.option_cpus().unwrap_or(stated_cpus);
+    let cpus = file.option_cpus().filter(|&cpus| u64::from(cpus) <= limits::CPUS).unwrap_or(stated_cpus);
     limits::check("CPUs", cpus.into(), limits::CPUS)?;
     let mut tables = vec![Ok(BufferOption { offset: start, ..BufferOption::default() })];
     let instances = file.options.iter().filter(|option| option.id == id::BUFFER);
@@ -106,7 +107,11 @@ fn read_options_and_buffers(file: &mut Container, prefix: &mut Prefix) -> Result
             table.and_then(|table| read_table(file, table, cpus, has_clock)).and_then(|buffer| file.add_buffer(buffer));
         file.tolerate(added.map_err(|error| error.in_section("table of CPUs")))?;
     }
-    Ok(())
+    // Nothing else in this version tells of a cut, unless the events are read.
+    let extents = file.buffers.iter().flat_map(|buffer| buffer.cpus.iter().map(move |extent| (buffer, extent)));
+    extents.filter(|(_, extent)| extent.size > 0).try_for_each(|(buffer, extent)| {
+        file.source.check(extent.offset, extent.size).map_err(|error| in_buffer(error, buffer).on_cpu(extent.cpu))
+    })
 }
 
 fn read_options(file: &mut Container, prefix: &mut Prefix) -> Result<()> {

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::map_file::MapFile;
 use super::system;
-use crate::perf::host::{Contents, Host, MapFeed};
+use crate::perf::host::{Contents, Host, IDLE_FILES, MapFeed};
 use crate::perf::record::Mmap;
 use crate::symbolize::Search;
 use crate::symbolize::elf::Elf;
@@ -29,12 +29,14 @@ pub(super) struct LiveHost {
     /// The vDSOs of 32-bit and of 64-bit processes.
     vdso: [Option<Arc<Elf>>; 2],
     search: Search,
+    spare_descriptors: usize,
 }
 
 impl LiveHost {
     pub(super) fn new(search: &Search) -> Self {
         // The thread that reads the rings must not wait for the network.
-        Self { search: Search { debuginfod: false, ..search.clone() }, ..Self::default() }
+        let search = Search { debuginfod: false, ..search.clone() };
+        Self { search, spare_descriptors: system::spare_descriptors(), ..Self::default() }
     }
 
     fn vdso(&mut self, map: &Mmap) -> Option<Arc<Elf>> {
@@ -123,6 +125,11 @@ fn is_link_to(link: &Path, path: &Path) -> bool {
 impl Host for LiveHost {
     fn is_live(&self) -> bool {
         true
+    }
+
+    fn idle_files(&self) -> usize {
+        // Each may have a debug file too, and the files that are mapped need the rest.
+        IDLE_FILES.min(self.spare_descriptors / 4)
     }
 
     fn open(&mut self, map: &Mmap, time: u64) -> Contents {

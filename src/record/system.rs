@@ -143,12 +143,21 @@ pub(super) fn raise_limits() -> [(Resource, Rlimit); 2] {
     original
 }
 
+fn open_descriptors() -> usize {
+    numbered("/proc/self/fd").map_or(8, |open| open.len())
+}
+
+/// How many more descriptors can be opened.
+pub(super) fn spare_descriptors() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize).saturating_sub(open_descriptors())
+}
+
 /// Refuses to go on unless `count` more descriptors can be opened. `what` says what they are for.
 pub(super) fn reserve_descriptors(count: usize, what: impl Fn() -> String) -> Result<()> {
     /// For rings, binaries and the output.
     const SPARE: usize = 40;
     raise_limits();
-    let needed = numbered("/proc/self/fd").map_or(8, |open| open.len()) + count + SPARE;
+    let needed = open_descriptors() + count + SPARE;
     match getrlimit(Resource::Nofile).current {
         Some(limit) if limit < needed as u64 => {
             let advised = (2 * needed).next_multiple_of(256);

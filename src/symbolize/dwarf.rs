@@ -88,7 +88,7 @@ fn loader<'a>(
     name: fn(SectionId) -> Option<&'static str>,
 ) -> impl FnMut(SectionId) -> gimli::Result<Slice<'a>> {
     move |id| {
-        let needed = SHARED.contains(&id) || matches!(id, SectionId::DebugInfo | SectionId::DebugCuIndex);
+        let needed = SHARED.contains(&id) || id == SectionId::DebugInfo;
         let bytes = name(id).filter(|_| needed).and_then(|name| elf.contents(name));
         Ok(Slice::new(keep(buffers, bytes), elf.dwarf_endian()))
     }
@@ -256,7 +256,10 @@ fn split_unit<'a>(
     };
     let package = package.get_or_insert_with(|| {
         let elf = candidates(files.place.path.with_added_extension("dwp")).next()?;
-        gimli::DwarfPackage::load(loader(buffers, &elf, SectionId::dwo_name), Slice::new(&[], elf.dwarf_endian())).ok()
+        // A unit is only found if every section that the index gives it a part of is there.
+        let slice = |bytes| Slice::new(keep(buffers, bytes), elf.dwarf_endian());
+        let section = |id: SectionId| gimli::Result::Ok(slice(id.dwo_name().and_then(|name| elf.contents(name))));
+        gimli::DwarfPackage::load(section, slice(None)).ok()
     });
     if let Some(Ok(Some(unit))) = package.as_ref().map(|package| package.find_cu(load.dwo_id, &load.parent)) {
         return Some(unit);

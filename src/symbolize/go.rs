@@ -4,22 +4,25 @@ use super::elf::{Elf, c_string};
 use super::{Binding, Symbol};
 
 /// A `.gopclntab` section in the layout of Go 1.18 and later, for a 64-bit little-endian machine.
-pub(super) struct GoTable {
+pub(crate) struct GoTable {
     bytes: Vec<u8>,
     text: u64,
     names: usize,
+    /// Where the tables of values by program counter are, and the size of an instruction that they count in.
+    values: usize,
+    quantum: u8,
     functions: usize,
     count: usize,
 }
 
 impl GoTable {
-    pub(super) fn load(elf: &Elf) -> Option<Self> {
+    pub(crate) fn load(elf: &Elf) -> Option<Self> {
         let bytes = elf.contents(".gopclntab").or_else(|| elf.contents(".data.rel.ro.gopclntab"))?;
-        let [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, _, 8, header @ ..] = &bytes[..] else { return None };
+        let [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, quantum, 8, header @ ..] = &bytes[..] else { return None };
         let word = |index: usize| Some(u64::from_le_bytes(*header.get(8 * index..)?.first_chunk()?));
         let size = |index| usize::try_from(word(index)?).ok().filter(|&size| size < bytes.len());
-        let (count, names, functions) = (size(0)?, size(3)?, size(7)?);
-        let mut table = Self { text: word(2)?, names, functions, count, bytes };
+        let (count, names, values, functions) = (size(0)?, size(3)?, size(6)?, size(7)?);
+        let mut table = Self { text: word(2)?, names, values, quantum: *quantum, functions, count, bytes };
         if table.text == 0 {
             // Left for the loader to fill in. Go's code starts the section only if no other code shares it.
             let end = table.entry(count)?.0;
@@ -37,11 +40,31 @@ impl GoTable {
         Some((self.u32_at(self.functions + 8 * index)?, self.u32_at(self.functions + 8 * index + 4).unwrap_or(0)))
     }
 
-    pub(super) fn find(&self, address: u64) -> Option<Symbol> {
+    /// The last function that starts at or before an address.
+    fn index_of(&self, address: u64) -> Option<usize> {
         let offset = u32::try_from(address.checked_sub(self.text)?).ok()?;
         let entries = self.bytes.get(self.functions..)?.as_chunks::<8>().0.get(..self.count)?;
-        let after = entries.partition_point(|entry| u64::from_le_bytes(*entry) as u32 <= offset);
-        self.function(after.checked_sub(1)?).filter(|symbol| address.wrapping_sub(symbol.address) < symbol.size)
+        entries.partition_point(|entry| u64::from_le_bytes(*entry) as u32 <= offset).checked_sub(1)
+    }
+
+    pub(super) fn find(&self, address: u64) -> Option<Symbol> {
+        self.function(self.index_of(address)?).filter(|symbol| address.wrapping_sub(symbol.address) < symbol.size)
+    }
+
+    /// How many bytes of stack the function at an address has taken by then.
+    pub(crate) fn frame_size(&self, address: u64) -> Option<i64> {
+        use gimli::Reader;
+        let (start, description) = self.entry(self.index_of(address)?)?;
+        let table = self.u32_at(self.functions + description as usize + 16).filter(|&table| table != 0)?;
+        let mut steps = gimli::EndianSlice::new(self.bytes.get(self.values + table as usize..)?, gimli::LittleEndian);
+        // Each step is a zigzag change of the value, and the number of instructions that it holds for.
+        let (mut size, mut end) = (-1i64, self.text.checked_add(start.into())?);
+        while end <= address {
+            let change = steps.read_uleb128().ok().filter(|&change| change != 0)?;
+            size = size.checked_add((change >> 1) as i64 ^ -((change & 1) as i64))?;
+            end = end.checked_add(steps.read_uleb128().ok()?.checked_mul(self.quantum.into())?)?;
+        }
+        Some(size)
     }
 
     pub(super) fn functions(&self) -> impl Iterator<Item = Symbol> {

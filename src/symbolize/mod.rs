@@ -20,7 +20,7 @@ mod binary;
 mod demangle;
 mod dwarf;
 pub(crate) mod elf;
-mod go;
+pub(crate) mod go;
 pub(crate) mod kallsyms;
 mod perf_map;
 mod plt;

@@ -62,10 +62,15 @@ pub fn with_traces(
     command: impl FnOnce(&[Trace]) -> Result<()>,
 ) -> Result<ExitCode> {
     let traces = paths.iter().map(|path| open_any(path, binaries)).collect::<Result<Vec<_>>>()?;
-    match command(&traces) {
+    conclude(&traces, command(&traces))
+}
+
+/// Tells of the damage that a command met in `traces`, also if it failed, and gives its exit status.
+pub fn conclude(traces: &[Trace], done: Result<()>) -> Result<ExitCode> {
+    match done {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(error),
         done => {
-            let status = finish(&traces);
+            let status = finish(traces);
             done.map(|()| status)
         }
     }

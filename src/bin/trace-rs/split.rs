@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{ArgAction, ArgMatches};
 use trace_rs::output::with_suffix;
 use trace_rs::rewrite::{Kept, Limit, Selection, Splitter, Target};
-use trace_rs::{Error, Result};
+use trace_rs::{Error, Result, Trace};
 
 use crate::input;
 
@@ -96,8 +96,13 @@ pub fn run(args: Args, matches: &ArgMatches) -> Result<ExitCode> {
         Selection { start, end, limit, per_cpu: args.per_cpu, cpu: args.cpu, buffers: args.buffers(matches)? };
 
     let trace = input::open(&args.input)?;
-    let mut splitter = Splitter::new(&trace, selection)?;
-    if !splitter.has_more() {
+    let done = write_parts(&args, &trace, selection);
+    input::conclude(&[trace], done)
+}
+
+fn write_parts(args: &Args, trace: &Trace, selection: Selection) -> Result<()> {
+    let mut splitter = Splitter::new(trace, selection)?;
+    if !splitter.has_more() && trace.damage().is_empty() {
         input::warn("no event is in the selection");
     }
     for number in 1.. {
@@ -106,10 +111,10 @@ pub fn run(args: Args, matches: &ArgMatches) -> Result<ExitCode> {
             Some(path) => path.clone(),
             None => with_suffix(&args.input, ".1"),
         };
-        splitter.write_next(input::create_output(&path, &[&args.input], trace.access())?, &Target::like(&trace))?;
+        splitter.write_next(input::create_output(&path, &[&args.input], trace.access())?, &Target::like(trace))?;
         if !args.repeat || !splitter.has_more() {
             break;
         }
     }
-    Ok(input::finish(&[trace]))
+    Ok(())
 }

@@ -63,6 +63,22 @@ impl RecordedHost {
         if map.build_id.iter().any(|&byte| byte != 0) { map.build_id.to_vec() } else { listed() }
     }
 
+    /// Whether `id` is that of a file which took the mapped one's place before perf ended, which is when perf reads ids.
+    fn was_replaced(&self, map: &Mmap, place: &Place, id: &[u8], provenance: &Provenance) -> bool {
+        /// How much later than the truth a bound on the time of day can be.
+        const SLACK: u64 = 10_000_000_000;
+        let last = self.facts.borrow().last_time;
+        let (Some(mapped), Some(last), Ok(meta)) = (provenance.recorded, last, place.path.metadata()) else {
+            return false;
+        };
+        let ended = self.provenance(last).recorded.unwrap_or(mapped);
+        // perf links a file into its cache, which gives it a new change time too.
+        let is_other = map.inode != 0 && map.inode as u32 != meta.ino() as u32;
+        let moved_in = is_other && (mapped.saturating_sub(SLACK)..=ended).contains(&provenance::change_time(&meta));
+        let overwritten = meta.modified().map(provenance::nanoseconds).is_ok_and(|time| mapped < time && time <= ended);
+        (moved_in || overwritten) && Elf::open(&place.path).is_some_and(|elf| elf.has_build_id(id))
+    }
+
     fn binary(&self, map: &Mmap, place: &Place, time: u64) -> Result<Elf, &'static str> {
         let (id, provenance) = (self.build_id(map, map.path), self.provenance(time));
         if map.path == b"[vdso]" {
@@ -78,6 +94,9 @@ impl RecordedHost {
         }
         if !place.path.is_absolute() {
             return Err("it is not a file");
+        }
+        if map.build_id.is_empty() && provenance.is_local && self.was_replaced(map, place, &id, &provenance) {
+            return Err("it was replaced during the recording, and perf stored the new file's build id");
         }
         if !id.is_empty() {
             let exists = || place.views(&place.path).next().is_some_and(|path| path.is_file());

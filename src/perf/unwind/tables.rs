@@ -12,6 +12,7 @@ use super::Arch;
 use super::arch::REGISTERS;
 use super::rule::{Cfa, Row, Rule, Saved};
 use crate::symbolize::elf::Elf;
+use crate::symbolize::go::GoTable;
 
 type Slice<'a> = gimli::EndianSlice<'a, RunTimeEndian>;
 
@@ -34,6 +35,7 @@ pub(crate) struct Tables {
     elf: Arc<Elf>,
     arch: Arch,
     is_go: bool,
+    go: Option<GoTable>,
     eh_frame: Frames,
     debug_frame: OnceCell<Frames>,
 }
@@ -45,6 +47,7 @@ impl Tables {
         Some(Self {
             arch,
             is_go,
+            go: GoTable::load(&elf),
             eh_frame: eh_frame(&elf, arch).unwrap_or_default(),
             debug_frame: OnceCell::new(),
             elf,
@@ -69,6 +72,9 @@ impl Tables {
         rule.unwrap_or_else(|| {
             if self.elf.plt_at(address).is_some() {
                 return Rule::Table(self.arch.entry_row());
+            }
+            if let Some(size) = self.go.as_ref().and_then(|table| table.frame_size(address)) {
+                return if size == 0 && !is_return { Rule::Table(self.arch.entry_row()) } else { Rule::FramePointer };
             }
             let load = || Frames { bytes: self.elf.contents(".debug_frame").unwrap_or_default(), ..Frames::default() };
             let frames = self.debug_frame.get_or_init(load);

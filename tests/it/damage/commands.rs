@@ -42,6 +42,11 @@ fn outcome(bytes: &[u8], command: &str) -> (bool, Vec<u8>, String) {
             _ => fs::read(path).unwrap(),
         };
     }
+    if command == "report" {
+        // The column of instances is as wide as the names that the file still has.
+        output.stdout =
+            output.stdout.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_start).collect::<Vec<_>>().join(&b'\n');
+    }
     (output.status.success(), output.stdout, message)
 }
 
@@ -51,7 +56,7 @@ fn check_commands(damaged: &[u8], equal: &[u8], words: &str) {
         let ((succeeded, output, message), sound) = (outcome(damaged, command), outcome(equal, command));
         assert!(sound.0 && succeeded == command.starts_with("recover"), "{command}: {message}");
         assert!(message.contains("trace.dat is damaged") && message.contains(words), "{command}: {words}: {message}");
-        assert!(output == sound.1 || (command.starts_with("dump") && output.is_empty()), "{command}");
+        assert!(output == sound.1 || (command.starts_with("dump") && output.is_empty()), "{command}: {message}");
     }
 }
 

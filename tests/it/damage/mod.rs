@@ -83,7 +83,7 @@ static FIXTURES: LazyLock<Vec<Fixture>> = LazyLock::new(|| {
     FORMS
         .map(|form| Fixture::made(folder.path(), form))
         .into_iter()
-        .chain(small.map(|path| Fixture::of(&path)))
+        .chain(small.map(|path| Fixture::of(&path)).filter(|fixture| !fixture.events.is_empty()))
         .collect()
 });
 

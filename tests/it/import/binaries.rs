@@ -56,7 +56,7 @@ fn a_program_rebuilt_while_perf_recorded_is_not_named() {
     // perf reads build ids when it ends, and so stores that of the new file.
     fs::write(user.path("run"), "bin/app 0.3; mv other bin/app").unwrap();
     perf_record(&user, "-e cpu-clock -g", Path::new("sh"), "run");
-    assert_unnamed(&import(&user, ""), "");
+    assert_unnamed(&import(&user, ""), "was replaced during the recording");
 }
 
 #[test]

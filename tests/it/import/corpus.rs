@@ -61,7 +61,7 @@ pub fn perf_script(perf: &Path, path: &Path) -> Option<Vec<Printed>> {
     let output = Command::new(perf).args(flags).arg(path).outcome();
     let mut samples = Vec::<Printed>::new();
     for line in String::from_utf8(output.stdout).unwrap().lines() {
-        let mut words: Vec<_> = line.split_whitespace().collect();
+        let mut words: Vec<_> = line.split_whitespace().filter(|word| *word != "[unknown]").collect();
         if let Some((pid, tid)) = words.first().and_then(|word| word.split_once('/')) {
             let (time, id) =
                 (words[1].replace(['.', ':'], "").parse().unwrap(), |id: &str| id.parse::<i32>().unwrap() as u32);

@@ -74,7 +74,8 @@ fn either_byte_order_and_records_out_of_order() {
         let recorded = pipe.import(&user);
         let expected = ["absent+0x1000;absent+0x20;[kernel.kallsyms]+0xffffffff81000000", "absent+0x1000;absent+0x30"];
         assert_eq!((stacks(&recorded), recorded.profile.lost_samples()), (expected.map(String::from).into(), 5));
-        let Some(perf) = peer("perf") else { continue };
+        // perf misreads a pipe of the other byte order.
+        let Some(perf) = peer("perf").filter(|_| endian == Endian::Little) else { continue };
         assert_same_samples(&recorded, perf_script(&perf, &user.path("perf.data")).unwrap(), true, "crafted");
     }
 }

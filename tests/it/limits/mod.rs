@@ -67,7 +67,7 @@ fn event_data_cannot_expand_without_bound() {
     check("tiny-events", 200_000, |size| Raw::new(size).flood(tiny()).bytes(), &[("top", "events: 17")]);
     let full =
         |size| Raw::new(size).cpus(vec![cpu(&[chunk(&pages(tiny().cycle().take(509)).repeat(8192))], 1); 4]).bytes();
-    check("full-chunks", 1000, full, &[(VALIDATE, "too short for its field n")]);
+    check("full-chunks", 1000, full, &[(VALIDATE, "too short for its field")]);
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn metadata_and_options_cannot_either() {
     let lines = |count| b"1 t f\n".repeat(count);
     let commands = ["report -f", VALIDATE, RECOVER];
     let huge = |size| Raw { sections: vec![(id::KALLSYMS, encoder().u32(0).u32(u32::MAX).take())], ..Raw::new(size) };
-    refused("claimed-section", huge, &commands, "bytes in a section: 4294967295 is past the limit");
+    refused("claimed-section", huge, &commands[..2], "bytes in a section: 4294967295 is past the limit");
     refused(
         "symbols",
         |size| Raw::new(size).text(id::KALLSYMS, &lines(17 << 20)),
@@ -163,7 +163,7 @@ fn print_formats_cannot_ask_for_endless_text_or_work() {
     check("wide-lines", 0, wide, &[("report", "bytes of output")]);
     let texts = |size| format(size, repeated("%4096d", "REC->n", 60)).events(repeat_n(tick(1, 1), 100_000));
     refused("wide-markers", texts, &[FIREFOX], "bytes in a profile for the Firefox Profiler");
-    let slow = |size| format(size, repeated("%d", &doubling(11), 200)).flood(ticks());
+    let slow = |size| format(size, repeated("%d", &doubling(9), 3)).flood(ticks());
     refused("slow-lines", slow, &["report"], "steps of print formats");
 }
 

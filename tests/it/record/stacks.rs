@@ -97,7 +97,7 @@ fn through_a_signal_handler() {
 #[test]
 fn a_cargo_build_is_rooted() {
     let (user, Some(())) = (User::this(), may_sample()) else { return };
-    std::fs::copy(testdata("workloads/generics.rs"), user.path("main.rs")).unwrap();
+    std::fs::copy(testdata("workloads/collections.rs"), user.path("main.rs")).unwrap();
     let manifest = "[package]\nname = 'app'\nedition = '2021'\n[[bin]]\nname = 'app'\npath = 'main.rs'\n[workspace]\n";
     std::fs::write(user.path("Cargo.toml"), manifest).unwrap();
     let mut record = trace_rs(["perf", "--", env!("CARGO"), "build", "--release", "--offline", "--quiet"]);
@@ -106,5 +106,8 @@ fn a_cargo_build_is_rooted() {
         recorded.cpu().any(|seen| seen.stack.iter().any(|name| name.starts_with("rustc_interface::"))),
         "{recorded}"
     );
-    assert!(recorded.percent(|seen| !seen.has("[truncated]")) >= 90.0, "{recorded}");
+    // rustc's front end runs under one frame of half a megabyte, which is more than a sample can carry.
+    let is_in_front_end = |seen: &Seen| seen.stack[1].starts_with("rustc_interface::interface::run_compiler");
+    assert!(recorded.percent(|seen| seen.stack[0] != "[truncated]" || is_in_front_end(seen)) >= 97.0, "{recorded}");
+    assert!(recorded.percent(|seen| !seen.has("[truncated]")) >= 80.0, "{recorded}");
 }
