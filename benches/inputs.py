@@ -12,7 +12,10 @@ EVENTS = "-e sched -e irq -e timer -e syscalls -e kmem -e net -e tcp -e sock -e 
 RECORDINGS = {
     "events": ("--cpus 4", f"trace-cmd record -b 50000 {EVENTS} {STRESS} -t 6"),
     "function": ("--cpus 2", f"trace-cmd record -b 30000 -p function {STRESS} -t 1"),
-    "graph": ("--cpus 2", "trace-cmd record -b 30000 -p function_graph -cF sh -c 'ls -lR /sys/devices | gzip | md5sum'"),
+    "graph": (
+        "--cpus 2",
+        "trace-cmd record -b 30000 -p function_graph -cF sh -c 'ls -lR /sys/devices | gzip | md5sum'",
+    ),
     "stacks": ("--cpus 2", f"trace-cmd record -b 30000 -T -e sched -e kmem:kmalloc {STRESS} -t 12"),
     "big-endian": ("--arch s390x", f"trace-cmd record -b 50000 {EVENTS.replace(' -e tlb', '')} {STRESS} -t 6"),
 }
@@ -29,7 +32,9 @@ def fresh(bench: Bench, name: str, compression: str = "zstd") -> Path:
 def stored(bench: Bench, path: Path, compression: str) -> Path:
     """A trace as trace-cmd converts it."""
     name = f"{path.stem}.{compression}.dat"
-    return bench.made(name, f"{bench.peers}/trace-cmd convert -i {path} --compression {compression} -o part; mv part {name}")
+    return bench.made(
+        name, f"{bench.peers}/trace-cmd convert -i {path} --compression {compression} -o part; mv part {name}"
+    )
 
 
 def many_cpus(bench: Bench, compression: str = "zstd") -> Path:

@@ -45,7 +45,9 @@ def races(bench: Bench) -> Iterator[Race | Figure]:
     script = f"perf script -i {data} -s {switches}"
     yield Race("`script`, tracepoints", f"{bench.ours} script -i {dat} -s {switches}", script, "perf script -s")
     events, trace_cmd = fresh(bench, "events"), bench.peers / "trace-cmd"
-    yield Race("`events()`, fresh events", f'{python} -c "{EVENTS}" {events}', f"{trace_cmd} report {events}", "trace-cmd")
+    yield Race(
+        "`events()`, fresh events", f'{python} -c "{EVENTS}" {events}', f"{trace_cmd} report {events}", "trace-cmd"
+    )
     mixed = bench.large / "x86_64-6.12-mixed.v7-zstd.dat"
 
     def frame() -> tuple[str, bool]:

@@ -1,4 +1,4 @@
-"""perf and stat, against perf. The Python that runs the races is the one that is sampled, so it should have its DWARF."""
+"""perf and stat, against perf. The Python that runs the races is sampled, so it should have its DWARF."""
 
 import functools
 import os
@@ -26,7 +26,9 @@ def attached(bench: Bench, recorder: str, seconds: float = 5) -> Cost:
 
 def summary(bench: Bench, path: Path) -> tuple[int, int, float]:
     """A profile's samples, its lost samples, and the percentage of its stacks that reach their root."""
-    line = re.search(r"(\d+) samples, (\d+) lost .*?, ([\d.]+)% of stacks", shell(f"{bench.ours} dump --summary {path}"))
+    line = re.search(
+        r"(\d+) samples, (\d+) lost .*?, ([\d.]+)% of stacks", shell(f"{bench.ours} dump --summary {path}")
+    )
     assert line
     return int(line[1]), int(line[2]), 100 - float(line[3])
 
@@ -54,7 +56,10 @@ def on_python(bench: Bench) -> Iterator[Figure]:
     def footprint() -> tuple[str, bool]:
         megabytes, (samples, lost, _) = ours().megabytes, summary(bench, dat)
         size = dat.stat().st_size / samples
-        return f"{size:.1f} bytes a sample, {megabytes:.0f} MB, {lost} lost", size <= 30 and megabytes <= 64 and not lost
+        return (
+            f"{size:.1f} bytes a sample, {megabytes:.0f} MB, {lost} lost",
+            size <= 30 and megabytes <= 64 and not lost,
+        )
 
     def at_20_khz() -> tuple[str, bool]:
         short = attached(bench, f"{bench.ours} perf -F 20000 -o {dat}", 3).megabytes
@@ -80,8 +85,8 @@ def slowdown(bench: Bench) -> tuple[str, bool]:
 
 def on_cargo(bench: Bench) -> Iterator[Figure]:
     perf, data, dat = bench.peers / "perf", bench.work / "build.data", bench.work / "build.dat"
-    manifest = f"[package]\nname='app'\nedition='2021'\n[[bin]]\nname='app'\npath='{PROJECT}/testdata/workloads/collections.rs'"
-    (bench.work / "Cargo.toml").write_text(f"{manifest}\n[workspace]\n")
+    program = f"[[bin]]\nname='app'\npath='{PROJECT}/testdata/workloads/collections.rs'"
+    (bench.work / "Cargo.toml").write_text(f"[package]\nname='app'\nedition='2021'\n{program}\n[workspace]\n")
     build = f"cd {bench.work}; rm -rf built; cargo build -q --offline --release --target-dir built"
 
     @functools.cache
@@ -95,7 +100,10 @@ def on_cargo(bench: Bench) -> Iterator[Figure]:
 
     def footprint() -> tuple[str, bool]:
         megabytes, (samples, _, rooted) = ours().megabytes, summary(bench, dat)
-        return f"{rooted:.1f}% rooted, {dat.stat().st_size / samples:.0f} bytes a sample, {megabytes:.0f} MB", rooted >= 90
+        return (
+            f"{rooted:.1f}% rooted, {dat.stat().st_size / samples:.0f} bytes a sample, {megabytes:.0f} MB",
+            rooted >= 90,
+        )
 
     yield Figure("`cargo build --release`: CPU time to record and name", "20x", cpu_time)
     yield Figure("The same: stacks, file and memory", "90% rooted", footprint)
@@ -104,7 +112,12 @@ def on_cargo(bench: Bench) -> Iterator[Figure]:
 def races(bench: Bench) -> Iterator[Race | Figure]:
     perf = bench.peers / "perf"
     os.environ["DEBUGINFOD_URLS"] = ""
-    yield Race("`perf -- true`", f"{bench.ours} perf -o {bench.scratch} -- true", f"{perf} {DWARF} -o {bench.scratch} true", "perf record")
+    yield Race(
+        "`perf -- true`",
+        f"{bench.ours} perf -o {bench.scratch} -- true",
+        f"{perf} {DWARF} -o {bench.scratch} true",
+        "perf record",
+    )
     yield Race("`stat -- true`", f"{bench.ours} stat -- true", f"{perf} stat true", "perf stat")
     yield from on_python(bench)
     yield Figure("Slowdown of the target at 20 kHz", "no more than perf's", functools.partial(slowdown, bench))

@@ -30,7 +30,9 @@ def bounded(bench: Bench, command: str, path: Path) -> tuple[float, str]:
     bench.clear()
     start, line = time.perf_counter(), f"ulimit -v 2000000; exec timeout 60 {bench.ours} {command} -i {path}"
     status = subprocess.run(["bash", "-c", line], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).returncode
-    return time.perf_counter() - start if status in (0, 1) else float("inf"), f"`{command.split(' -o')[0]}` of {path.name}"
+    return time.perf_counter() - start if status in (0, 1) else float(
+        "inf"
+    ), f"`{command.split(' -o')[0]}` of {path.name}"
 
 
 def crafted(bench: Bench) -> tuple[str, bool]:

@@ -6,7 +6,7 @@ from harness import Bench, Race
 from inputs import fresh
 from profiles import profile
 
-# LISA's trace-dump, the one other writer of Parquet, takes 1.72 times as long as trace-cmd report; the target is 8x that.
+# LISA's trace-dump, the one other writer of Parquet, takes 1.72 times as long as trace-cmd report. The target is 8x.
 PARQUET_TARGET = 8 / 1.72
 
 

@@ -3,7 +3,6 @@
 import sys
 
 import polars as pl
-
 import trace_rs
 
 trace = trace_rs.open(sys.argv[1])
@@ -13,4 +12,6 @@ waits = woken.join_asof(runs, left_on="woken", right_on="ran", by="pid", strateg
 # A task may be woken again before it has run; the last wake-up counts.
 waits = waits.drop_nulls().unique(["pid", "ran"], keep="last").with_columns(wait=pl.col("ran") - pl.col("woken"))
 for row in waits.sort("wait", descending=True).head(5).iter_rows(named=True):
-    print(f"{row['wait'] / 1e3:10.3f} us  {row['comm']}-{row['pid']} on CPU {row['common_cpu']} at {row['ran'] / 1e9:.6f}")
+    print(
+        f"{row['wait'] / 1e3:10.3f} us  {row['comm']}-{row['pid']} on CPU {row['common_cpu']} at {row['ran'] / 1e9:.6f}"
+    )

@@ -29,17 +29,54 @@ def trace_end():
 def process_event(d):
     own = [d["dso"], d.get("symbol")] if d.get("dso", "").endswith(sys.argv[1]) else []
     sample = [d["sample"][key] for key in ["ip", "pid", "tid", "cpu", "time", "period"]]
-    print(d["ev_name"], d["comm"], sample, own, d["attr"][:48].hex(), [f["ip"] for f in d["callchain"]], frames(d["callchain"]))
+    print(
+        d["ev_name"],
+        d["comm"],
+        sample,
+        own,
+        d["attr"][:48].hex(),
+        [f["ip"] for f in d["callchain"]],
+        frames(d["callchain"]),
+    )
 
 
 def sched__sched_switch(
-    name, context, cpu, secs, ns, pid, comm, callchain, prev_comm, prev_pid, prev_prio, prev_state, next_comm, next_pid, next_prio, d
+    name,
+    context,
+    cpu,
+    secs,
+    ns,
+    pid,
+    comm,
+    callchain,
+    prev_comm,
+    prev_pid,
+    prev_prio,
+    prev_state,
+    next_comm,
+    next_pid,
+    next_prio,
+    d,
 ):
-    print(name, cpu, nsecs_str(nsecs(secs, ns)), pid, comm, prev_comm, prev_pid, prev_prio, prev_state, next_comm, next_pid)
+    print(
+        name,
+        cpu,
+        nsecs_str(nsecs(secs, ns)),
+        pid,
+        comm,
+        prev_comm,
+        prev_pid,
+        prev_prio,
+        prev_state,
+        next_comm,
+        next_pid,
+    )
     print(common_pc(context), common_flags(context), frames(callchain), d["raw_buf"][:64].hex(), d["sample"]["time"])
 
 
-def kmem__kmalloc(name, context, cpu, secs, ns, pid, comm, callchain, call_site, ptr, bytes_req, bytes_alloc, gfp_flags, *rest):
+def kmem__kmalloc(
+    name, context, cpu, secs, ns, pid, comm, callchain, call_site, ptr, bytes_req, bytes_alloc, gfp_flags, *rest
+):
     # perf does not extend the sign of an `int`.
     print(name, call_site, ptr, bytes_req, gfp_flags, rest[0] & 0xFFFFFFFF, symbol_str(name, "gfp_flags", gfp_flags))
 

@@ -16,7 +16,9 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name)
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
 
 
 @pytest.fixture
@@ -35,7 +37,9 @@ def test_commands_succeed_and_print_what_is_shown(page, folder):
         assert done.returncode == 0, f"{command}: {done.stderr}"
         for line in shown.splitlines():
             pattern = ".*".join(r"\s+".join(map(re.escape, part.split())) for part in line.split("…"))
-            assert re.search(pattern, done.stdout + done.stderr), f"{command}: {line!r} is not in\n{done.stdout}{done.stderr}"
+            assert re.search(pattern, done.stdout + done.stderr), (
+                f"{command}: {line!r} is not in\n{done.stdout}{done.stderr}"
+            )
 
 
 @pages_with("python")
@@ -56,8 +60,12 @@ def test_links_lead_somewhere(page):
 def test_the_rust_viewer_shows_events_and_frames():
     viewer = COMMAND.parent / "examples/viewer"
     text = output(viewer, PROJECT / "testdata/stored/profile-v1.dat", "5005000000")
-    assert text.startswith("5005000000 [1] 700 cpu_sample:\n\tinner /opt/my app/app\n\twork /opt/my app/app\n\tmain /opt")
-    assert "223 print: tracing_mark_write: hello" in output(viewer, PROJECT / "testdata/traces/x86_64-6.12-marker.v7-zstd.dat")
+    assert text.startswith(
+        "5005000000 [1] 700 cpu_sample:\n\tinner /opt/my app/app\n\twork /opt/my app/app\n\tmain /opt"
+    )
+    assert "223 print: tracing_mark_write: hello" in output(
+        viewer, PROJECT / "testdata/traces/x86_64-6.12-marker.v7-zstd.dat"
+    )
 
 
 def test_man_pages_and_completions_have_the_flags(tmp_path):

@@ -8,9 +8,8 @@ import time
 from collections import Counter
 
 import pytest
-from conftest import COMMAND, output
-
 import trace_rs
+from conftest import COMMAND, output
 
 
 def burn(seconds):

@@ -8,9 +8,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from conftest import EXAMPLES, STORED, TRACES, output, run, tool
-
 import trace_rs
+from conftest import EXAMPLES, STORED, TRACES, output, run, tool
 
 SCHED = TRACES / "x86_64-6.12-sched-irq.v7-none.dat"
 LINE = re.compile(r"^(?:\w+: )? *(.*)-(\d+) +\[(\d+)\] +(?:\S+ +)?(\d+)\.(\d{9}): (\w+): +(.*)$", re.MULTILINE)
@@ -19,7 +18,9 @@ LINE = re.compile(r"^(?:\w+: )? *(.*)-(\d+) +\[(\d+)\] +(?:\S+ +)?(\d+)\.(\d{9})
 def stock(path, *flags):
     """The comm, pid, CPU, time, name and text of each event, as trace-cmd prints them."""
     text = output(tool("trace-cmd"), "report", "-t", *flags, path)
-    return [(comm, int(pid), int(cpu), int(s + ns), name, rest) for comm, pid, cpu, s, ns, name, rest in LINE.findall(text)]
+    return [
+        (comm, int(pid), int(cpu), int(s + ns), name, rest) for comm, pid, cpu, s, ns, name, rest in LINE.findall(text)
+    ]
 
 
 def stock_switches(path):
@@ -29,14 +30,20 @@ def stock_switches(path):
     return [(time, cpu, int(prev), comm, int(following)) for time, cpu, prev, comm, following in rows]
 
 
-@pytest.mark.parametrize("path", [SCHED, TRACES / "s390x-6.1-dropped.v7-zstd.dat", TRACES / "i386-6.1-sched-irq.v6.dat"])
+@pytest.mark.parametrize(
+    "path", [SCHED, TRACES / "s390x-6.1-dropped.v7-zstd.dat", TRACES / "i386-6.1-sched-irq.v6.dat"]
+)
 def test_events_are_those_that_trace_cmd_prints(path):
     trace, expected = trace_rs.open(path), stock(path)
     events = list(trace.events())
     assert [(e.comm, e.pid, e.cpu, e.time, e.name) for e in events] == [row[:5] for row in expected]
-    wakeups = [(event.text, row[5]) for event, row in zip(events, expected, strict=True) if event.name == "sched_waking"]
+    wakeups = [
+        (event.text, row[5]) for event, row in zip(events, expected, strict=True) if event.name == "sched_waking"
+    ]
     assert wakeups and all(ours == theirs for ours, theirs in wakeups)
-    switches = [(e.time, e.cpu, e["prev_pid"], e["next_comm"], e.fields["next_pid"]) for e in trace.events("sched_switch")]
+    switches = [
+        (e.time, e.cpu, e["prev_pid"], e["next_comm"], e.fields["next_pid"]) for e in trace.events("sched_switch")
+    ]
     assert switches == stock_switches(path)
     assert {kind.name for kind in trace.event_types(recorded=True)} == {row[4] for row in expected}
 
@@ -45,7 +52,9 @@ def test_events_are_chosen_by_cpu_and_time():
     expected = stock(SCHED)
     start, end = expected[100][3], expected[400][3]
     chosen = trace_rs.open(SCHED).events(cpu=1, start=start, end=end)
-    assert [event.time for event in chosen] == [row[3] for row in expected if row[2] == 1 and start <= row[3] <= end] != []
+    assert (
+        [event.time for event in chosen] == [row[3] for row in expected if row[2] == 1 and start <= row[3] <= end] != []
+    )
 
 
 def test_losses_are_marked():
@@ -75,16 +84,28 @@ def test_samples_symbols_and_mappings_are_those_that_were_stored():
     first = samples[0]
     assert (first.event, first.id, first.ip, first.pid, first.cpu) == ("cpu-clock", 9, 0x400208, 700, 0)
     assert (first.time, first.period) == (5_000_000_000, 1_000_000)
-    assert [(f.inline, f.file, f.line) for f in first.stack] == [(True, "app.c", 20), (False, "app.c", 20), (False, "app.c", 10)]
+    assert [(f.inline, f.file, f.line) for f in first.stack] == [
+        (True, "app.c", 20),
+        (False, "app.c", 20),
+        (False, "app.c", 10),
+    ]
     symbol = trace.lookup(700, 0x400208)
-    assert (symbol.file, symbol.name, symbol.vma_start, symbol.vma_near) == ("/opt/my app/app", "work", 0x400200, 0x400208)
+    assert (symbol.file, symbol.name, symbol.vma_start, symbol.vma_near) == (
+        "/opt/my app/app",
+        "work",
+        0x400200,
+        0x400208,
+    )
     assert trace.lookup(700, 0x400209) is None and trace.lookup(1, 0x400208) is None
     assert trace.mapping(700, 0x7FFFFF).path == "/opt/my app/app" and trace.mapping(700, 0x800000) is None
 
 
 def test_counts_are_scaled():
     counts = trace_rs.open(STORED / "counters-v1.dat").counts()
-    assert [(c.event, c.value, c.scaled) for c in counts if c.time == 2e9] == [("cycles", 2000, 4000), ("instructions", 1000, 1000)]
+    assert [(c.event, c.value, c.scaled) for c in counts if c.time == 2e9] == [
+        ("cycles", 2000, 4000),
+        ("instructions", 1000, 1000),
+    ]
 
 
 def test_errors_have_types(tmp_path):
@@ -119,7 +140,9 @@ def test_threads_share_a_trace():
 
 
 def test_the_wakeup_example_finds_the_longest_wait_that_trace_cmd_does():
-    longest = re.search(r"Maximum Latency: (\S+) usecs at timestamp: (\S+)", output(tool("trace-cmd"), "report", "-w", SCHED))
+    longest = re.search(
+        r"Maximum Latency: (\S+) usecs at timestamp: (\S+)", output(tool("trace-cmd"), "report", "-w", SCHED)
+    )
     first = output(sys.executable, EXAMPLES / "wakeup_latency.py", SCHED).splitlines()[0].split()
     assert first[0] == longest[1] and float(first[-1]) == pytest.approx(float(longest[2]), abs=2e-6)
 

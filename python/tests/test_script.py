@@ -46,7 +46,9 @@ def test_tracepoints_print_as_under_perf(workloads, tmp_path):
 
 
 def test_intervals_print_as_under_perf(workloads, tmp_path):
-    theirs, ours = under_both(tmp_path, "stat", "record", "-e", "cs,faults:u,task-clock", "-I", "100", workloads / "sleeper", "0.2")
+    theirs, ours = under_both(
+        tmp_path, "stat", "record", "-e", "cs,faults:u,task-clock", "-I", "100", workloads / "sleeper", "0.2"
+    )
     assert ours[:-1] == theirs[:-1] and sum(line.startswith("interval") for line in ours) >= 3
     # perf looks for `stat__task-clock`, which no script can define.
     assert ours[-1] == "end ['task-clock']"
@@ -94,7 +96,11 @@ def test_the_examples_give_what_was_stored():
 
 @pytest.mark.parametrize(
     ("path", "word", "count"),
-    [(STORED / "profile-v1.dat", "cpu-clock", 10), (STORED / "counters-v1.dat", "interval", 2), (SCHED, "sched__sched_switch", None)],
+    [
+        (STORED / "profile-v1.dat", "cpu-clock", 10),
+        (STORED / "counters-v1.dat", "interval", 2),
+        (SCHED, "sched__sched_switch", None),
+    ],
 )
 def test_a_starter_script_handles_every_event(tmp_path, path, word, count):
     output(COMMAND, "script", "-i", path, "-g", cwd=tmp_path)

@@ -27,7 +27,9 @@ class Trace:
     def event_types(self, *, recorded: bool = False) -> list[EventType]:
         """The types that the file describes or, with `recorded`, those that occur in it."""
 
-    def events(self, name: str | None = None, *, cpu: int | None = None, start: int | None = None, end: int | None = None) -> Iterator[Event]:
+    def events(
+        self, name: str | None = None, *, cpu: int | None = None, start: int | None = None, end: int | None = None
+    ) -> Iterator[Event]:
         """Events in time order. `name` is `sched_switch` or `sched:sched_switch`; `start` and `end` are included."""
 
     def samples(self, *, start: int | None = None, end: int | None = None) -> Iterator[Sample]:
@@ -199,7 +201,16 @@ class Sampler:
     def returncode(self) -> int | None:
         """How the command ended, as in `subprocess`."""
 
-    def __new__(cls, *, pid: int | None = None, argv: Sequence[_Path] | None = None, frequency: int = 999, events: str | None = None, off_cpu: bool = False, stack_size: int | None = None) -> Self:
+    def __new__(
+        cls,
+        *,
+        pid: int | None = None,
+        argv: Sequence[_Path] | None = None,
+        frequency: int = 999,
+        events: str | None = None,
+        off_cpu: bool = False,
+        stack_size: int | None = None,
+    ) -> Self:
         """Give exactly one of `pid` and `argv`. `events` is a list as for `-e`."""
 
     def start(self) -> None: ...
@@ -241,8 +252,15 @@ class Counters:
     def cpus(self) -> list[int]: ...
     @property
     def threads(self) -> list[int]: ...
-
-    def __new__(cls, events: str, *, cpus: Iterable[int] | None = None, threads: Iterable[int] | None = None, pid: int | None = None, inherit: bool = False) -> Self:
+    def __new__(
+        cls,
+        events: str,
+        *,
+        cpus: Iterable[int] | None = None,
+        threads: Iterable[int] | None = None,
+        pid: int | None = None,
+        inherit: bool = False,
+    ) -> Self:
         """`pid` stands for the threads of a process. With no CPUs and no threads, the calling thread is counted."""
 
     def open(self) -> None: ...
@@ -299,7 +317,14 @@ class Watcher:
     def ended(self) -> bool:
         """Whether the target has ended and all notices have been read."""
 
-    def __new__(cls, *, pid: int | None = None, argv: Sequence[_Path] | None = None, events: str | None = None, frequency: int = 999) -> Self:
+    def __new__(
+        cls,
+        *,
+        pid: int | None = None,
+        argv: Sequence[_Path] | None = None,
+        events: str | None = None,
+        frequency: int = 999,
+    ) -> Self:
         """Start watching. Without `events` there are no samples."""
 
     def fileno(self) -> int:

@@ -52,6 +52,11 @@ impl Pipeline {
         }
     }
 
+    /// Notes a command that we have started. It is sampled a moment before the kernel reports its exec.
+    pub(crate) fn expect_exec(&mut self, pid: u32) {
+        self.tasks.rename(pid, pid, "trace-rs", true, self.time, &mut self.out);
+    }
+
     /// Gives a process the mappings that `/proc` showed at `time`, through its thread `tid`.
     pub(crate) fn set_mappings(&mut self, pid: u32, tid: u32, lines: &[MapsLine], time: u64) {
         self.tasks.space(pid).stale = false;

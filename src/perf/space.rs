@@ -46,6 +46,11 @@ impl Space {
         Self { mappings: self.mappings.clone(), stale: self.stale, ..Self::default() }
     }
 
+    /// The mapping that holds an address, and its start.
+    fn holder(&self, address: u64) -> Option<(&u64, &Mapping)> {
+        self.mappings.range(..=address).next_back().filter(|(_, mapping)| address < mapping.end)
+    }
+
     /// Forgets every mapping.
     pub(super) fn clear(&mut self) {
         self.mappings.clear();
@@ -120,8 +125,7 @@ impl Resolver<'_> {
     fn new_site(&mut self, address: u64, is_return: bool, key: u64) -> Option<Site> {
         let probe = address.checked_sub(is_return.into())?;
         // The stub that a signal handler returns to can be the first thing in its mapping.
-        let holder = |at| self.space.mappings.range(..=at).next_back().filter(|(_, mapping)| at < mapping.end);
-        let (start, mapping) = holder(probe).or_else(|| holder(address))?;
+        let (start, mapping) = self.space.holder(probe).or_else(|| self.space.holder(address))?;
         let Some(module) = &mapping.module else {
             let new = || Box::new(Jit::new(self.pid, self.modules.host.perf_map(self.pid, self.tid)));
             let location = self.space.jit.get_or_insert_with(new).location(address, is_return, self.time, self.out);
@@ -148,6 +152,10 @@ impl Code for Resolver<'_> {
         let site = self.site(address, is_return)?;
         self.frames.push((site.location, address));
         Some(self.modules.rules.get(site.rule))
+    }
+
+    fn are_apart(&self, a: u64, b: u64) -> bool {
+        matches!([a, b].map(|address| self.space.holder(address)), [Some(a), Some(b)] if a.0 != b.0)
     }
 
     fn address_mask(&self) -> u64 {

@@ -141,6 +141,9 @@ impl Session {
         self.started = system::now();
         self.pipeline.time = self.started;
         self.streams.start(&mut self.subject)?;
+        if let Some(pid) = self.subject.child_pid().filter(|_| target.is_launch()) {
+            self.pipeline.expect_exec(pid);
+        }
         // Waiting at the start is only counted for chosen processes: most of a machine's threads do nothing else.
         for (pid, tid) in waiting.into_iter().filter(|_| off_cpu && !target.is_system_wide()) {
             super::waiting::note(&mut self.pipeline, pid, tid);

@@ -35,6 +35,9 @@ pub(crate) trait Code {
     /// Adds a frame and returns its rule, or adds nothing and returns `None` if the address is not in code.
     fn visit(&mut self, address: u64, is_return: bool) -> Option<&Rule>;
 
+    /// Whether two addresses are both in code, and in different mappings.
+    fn are_apart(&self, a: u64, b: u64) -> bool;
+
     /// The bits that a code address can have. Arm signs return addresses in the others.
     fn address_mask(&self) -> u64;
 }
@@ -115,12 +118,17 @@ impl<'a> Walk<'a> {
         let first_fp = self.get(fp);
         let mask = if self.arch == Arch::Aarch64 { code.address_mask() } else { u64::MAX };
         let (mut address, mut is_return, mut followed_fp) = (self.pc(), false, false);
+        let (link, is_newborn) = (self.unsaved_link(code, mask), self.is_newborn());
         for depth in 0..MAX_STACK_DEPTH {
-            let Some(rule) = code.visit(address, is_return) else { return End::Cut };
+            let Some(rule) = code.visit(address, is_return).filter(|_| !is_newborn) else { return End::Cut };
             let record = self.get(fp);
             let (caller, has_record) = match rule {
                 Rule::Root => return End::Root,
                 Rule::Stop => return End::Cut,
+                Rule::FramePointer if depth == 0 && link.is_some() => {
+                    self.rough_sp = true;
+                    (link, false)
+                }
                 // A chain of frame pointers ends in zero; a lone zero is just a register's value.
                 Rule::FramePointer if followed_fp && record == Some(0) => return End::Root,
                 Rule::FramePointer => (self.follow_frame_pointer(), true),
@@ -139,6 +147,26 @@ impl<'a> Walk<'a> {
             };
         }
         End::Cut
+    }
+
+    /// On Arm, the innermost function's return address if that is in its register and not yet in a frame record.
+    /// After a call of its own, the register points into the function itself.
+    fn unsaved_link(&self, code: &impl Code, mask: u64) -> Option<u64> {
+        let link = self.get(30).filter(|_| self.arch == Arch::Aarch64)? & mask;
+        let saved = self.get(29).and_then(|record| self.read(record.checked_add(8)?));
+        (saved.map(|saved| saved & mask) != Some(link) && code.are_apart(link, self.pc())).then_some(link)
+    }
+
+    /// Whether this is an Arm thread that has just returned from `clone`. Its return address is still its parent's.
+    fn is_newborn(&self) -> bool {
+        const CLONE: u64 = 220;
+        const CLONE3: u64 = 435;
+        self.arch == Arch::Aarch64
+            && match [8, 0, 1].map(|number| self.get(number)) {
+                [Some(CLONE), Some(0), stack] => stack == Some(self.base),
+                [Some(CLONE3), Some(0), Some(size_of_arguments)] => (64..=128).contains(&size_of_arguments),
+                _ => false,
+            }
     }
 
     /// Moves to the caller by a row of the unwind table, and returns the caller's address.

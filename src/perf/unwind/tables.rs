@@ -156,7 +156,18 @@ impl Tables {
         }
         saved.sort_by_key(|(register, _)| *register);
         let signal = description.is_signal_trampoline();
-        Some(Rule::Table(Row::new(self.arch, cfa, saved, number(return_register)?, signal)))
+        let mut row = Row::new(self.arch, cfa, saved, number(return_register)?, signal);
+        if self.arch == Arch::Aarch64 && matches!(row.cfa, Cfa::Register(31, _)) {
+            row.record = row.record.filter(|_| self.sets_arm_frame_pointer(description.initial_address(), address));
+        }
+        Some(Rule::Table(row))
+    }
+
+    /// Whether a function's code before an address has `add x29, sp, #N`. Its table is the same if it only saves x29.
+    fn sets_arm_frame_pointer(&self, start: u64, address: u64) -> bool {
+        const PROLOGUE: u64 = 1024;
+        let code = self.elf.offset_of(start).and_then(|at| self.elf.source.read(at, (address - start).min(PROLOGUE)));
+        code.unwrap_or_default().as_chunks().0.iter().any(|&word| u32::from_le_bytes(word) & 0xffc0_03ff == 0x9100_03fd)
     }
 }
 

@@ -3,6 +3,7 @@
 mod command;
 mod events;
 mod file;
+mod guest;
 pub mod jit;
 mod names;
 pub mod programs;
