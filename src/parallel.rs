@@ -1,7 +1,7 @@
 //! Work that is cut up in order, done on all cores, and joined in order.
 
 use std::collections::BTreeMap;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use crate::{Error, Result};
@@ -51,7 +51,8 @@ pub(crate) fn ordered<J: Send>(
     work: impl Fn(&mut J) -> Result<()> + Sync,
     sink: impl FnMut(&mut J) -> Result<()> + Send,
 ) -> Result<()> {
-    let threads = threads();
+    // Counting the cores takes longer than a small job does.
+    let threads = LazyLock::new(threads);
     let source = Mutex::new((fill, Some(0u64)));
     let sink = Mutex::new(sink);
     let shelf =
@@ -59,7 +60,9 @@ pub(crate) fn ordered<J: Send>(
     let (shelf, freed) = (Mutex::new(shelf), Condvar::new());
 
     let take_job = || {
-        let waiting = |shelf: &mut Shelf<J>| !shelf.stopped && shelf.free.is_empty() && shelf.made == 2 * threads;
+        let waiting = |shelf: &mut Shelf<J>| {
+            !shelf.stopped && shelf.free.is_empty() && shelf.made >= 2 && shelf.made == 2 * *threads
+        };
         let mut shelf = freed.wait_while(lock(&shelf), waiting).unwrap_or_else(PoisonError::into_inner);
         if shelf.stopped {
             return None;
@@ -110,7 +113,7 @@ pub(crate) fn ordered<J: Send>(
     };
     thread::scope(|scope| {
         run(&mut || {
-            for _ in 1..threads {
+            for _ in 1..*threads {
                 // The threads that did start do all the work.
                 let _ = thread::Builder::new().spawn_scoped(scope, || run(&mut || ()));
             }

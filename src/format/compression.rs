@@ -81,6 +81,8 @@ pub struct Codec {
 
 /// With chunks several times larger than trace-cmd's, this level gives smaller files than its level 3.
 const ZSTD_LEVEL: i32 = 1;
+/// Shorter matches in event data are mostly chance. Passing them over is both faster and smaller.
+const ZSTD_LEAST_MATCH: u32 = 7;
 const ZLIB_LEVEL: u32 = 6;
 
 impl Codec {
@@ -143,6 +145,7 @@ impl Codec {
             Compression::Zstd => {
                 let context = self.zstd_out.get_or_insert_default();
                 context.set_compression_level(ZSTD_LEVEL)?;
+                context.set_parameter(zstd::zstd_safe::CParameter::MinMatch(ZSTD_LEAST_MATCH))?;
                 context.include_checksum(true)?;
                 out.reserve(zstd::zstd_safe::compress_bound(plain.len()));
                 context.compress_to_buffer(plain, out)?;

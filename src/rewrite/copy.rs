@@ -96,23 +96,24 @@ fn sections(trace: &Trace, settings: &Settings, repairs: bool) -> Vec<(u16, Blob
         let stored = trace
             .stored_section(section)
             .filter(|_| !(lacks_formats && matches!(section, id::FTRACE_EVENTS | id::EVENT_FORMATS)))?;
-        let checked = codec.unpack(&stored, &mut plain).and_then(|()| {
-            let mut view = MetadataView::new(&plain, settings.layout.endian);
+        let mut check = || {
+            let is_plain = stored.compression == Compression::None;
+            let body = if is_plain { &stored.bytes } else { codec.unpack(&stored, &mut plain).map(|()| &plain)? };
+            let mut view = MetadataView::new(body, settings.layout.endian);
             match section {
                 id::HEADER_INFO => schema::kernel_long_size(view.headers()?[0], settings.layout).map(drop),
                 _ => view.skip(section),
             }?;
             // Version 6 has no sizes of sections, so nothing may follow their contents.
-            Ok(plain.len() - if id::METADATA.contains(&section) { view.rest().len() } else { 0 })
-        });
-        let size = trace.tolerate(checked.map_err(|error| trace.locate(section, error)))?;
-        let is_whole = size == plain.len();
-        plain.truncate(size);
-        Some(if is_whole && stored.compression == compression {
-            stored
-        } else {
-            Blob::plain(std::mem::take(&mut plain))
-        })
+            Ok(body.len() - if id::METADATA.contains(&section) { view.rest().len() } else { 0 })
+        };
+        let size = trace.tolerate(check().map_err(|error| trace.locate(section, error)))?;
+        if size == stored.plain_size && stored.compression == compression {
+            return Some(stored);
+        }
+        let mut body = if stored.compression == Compression::None { stored.bytes } else { std::mem::take(&mut plain) };
+        body.truncate(size);
+        Some(Blob::plain(body))
     };
     let spares = std::cell::LazyCell::new(|| {
         let mut metadata = Metadata::default();

@@ -16,7 +16,6 @@ use crate::import::Binaries;
 use crate::stacks::StackArgs;
 use crate::{input, terminal};
 
-/// Convert a trace.dat or perf.data to a trace.dat, a flame graph, or the format of another tool
 #[derive(clap::Args)]
 pub struct Args {
     /// The file to read; - is standard input. Several are summed for folded and flamegraph [default: trace.dat]

@@ -11,7 +11,6 @@ use trace_rs::{Result, Trace};
 use crate::input::{self, Input};
 use crate::terminal::Stdout;
 
-/// Show a file's structure, or check all of it
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

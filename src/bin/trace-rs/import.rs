@@ -12,7 +12,7 @@ use crate::terminal;
 /// How many missing binaries are listed.
 const LISTED: usize = 20;
 
-/// Where to find the binaries of another tool's recording.
+// Where to find the binaries of another tool's recording.
 #[derive(clap::Args, Default)]
 pub struct Binaries {
     /// For perf.data and --symbolize: a copy of the recorded machine's file system

@@ -12,7 +12,7 @@ use trace_rs::{Error, ErrorKind, Result, Trace, limits};
 use crate::import::Binaries;
 use crate::terminal::escape_controls;
 
-/// The one file that a command reads.
+// The one file that a command reads. A doc comment here would replace the command's own in its help.
 #[derive(clap::Args)]
 pub struct Input {
     /// The file to read; - is standard input [default: trace.dat]

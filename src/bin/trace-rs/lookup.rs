@@ -10,10 +10,6 @@ use trace_rs::{Error, ErrorKind, Result};
 use crate::input;
 use crate::terminal::Stdout;
 
-/// Name addresses of a recorded process, from the file alone
-///
-/// Prints a line for each address: the address, function+offset, the file, and where the function starts. An address
-/// that is in none of the process's stacks gets `?` and the file that was mapped there, and the exit status is 1.
 #[derive(clap::Args)]
 pub struct Args {
     /// The file to read; - is standard input

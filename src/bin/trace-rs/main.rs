@@ -34,21 +34,47 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
+    /// Sample call stacks into a trace.dat that holds its own symbols
+    ///
+    /// It stops when the target exits, after --duration, or on Ctrl-C, SIGTERM or SIGHUP. With a command, it exits with that
+    /// command's status.
     #[cfg(target_os = "linux")]
     Perf(perf::Args),
+    /// Count events for processes, a command or CPUs
+    ///
+    /// Without -e it counts task-clock, context-switches, cpu-migrations, page-faults, cycles, instructions, branches and
+    /// branch-misses. A count that had to share the hardware is scaled up, and shows for how much of the time it ran.
     #[cfg(target_os = "linux")]
     Stat(stat::Args),
     /// Print events in time order, as trace-cmd report does
     Report(Box<report::Args>),
+    /// Show where the time went: functions, call tree, callers, lines, differences
+    ///
+    /// It takes profiles, perf.data files, ftrace's kernel and user stacks and function_graph. In a trace with no stacks it
+    /// counts events by type and by task.
     Top(top::Args),
+    /// Convert a trace.dat or perf.data to a trace.dat, a flame graph, or the format of another tool
     Convert(convert::Args),
+    /// Show a file's structure, or check all of it
     Dump(dump::Args),
+    /// Name addresses of a recorded process, from the file alone
+    ///
+    /// Prints a line for each address: the address, function+offset, the file, and where the function starts. An address
+    /// that is in none of the process's stacks gets `?` and the file that was mapped there, and the exit status is 1.
     Lookup(lookup::Args),
+    /// Cut a trace by time, count, CPU or instance
     Split(split::Args),
+    /// Make a sound file of a damaged trace.dat or perf.data, or of what a killed `perf -o FILE` left
     Recover(recover::Args),
+    /// Call a Python script's handlers for each event, as `perf script -s` does
+    ///
+    /// It needs the Python package trace_rs in the python3 on PATH, or in the one that TRACE_RS_PYTHON names.
     Script(script::Args),
+    /// Print a shell's completions: `source <(trace-rs completions bash)`
     Completions(manual::Completions),
+    /// Write a man page for each command
     Man(manual::Man),
 }
 

@@ -6,14 +6,12 @@ use std::process::ExitCode;
 
 use trace_rs::{Error, Result};
 
-/// Print a shell's completions: `source <(trace-rs completions bash)`
 #[derive(clap::Args)]
 pub struct Completions {
     /// The shell
     shell: clap_complete::Shell,
 }
 
-/// Write a man page for each command
 #[derive(clap::Args)]
 pub struct Man {
     /// Where to put them, such as ~/.local/share/man/man1

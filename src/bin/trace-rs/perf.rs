@@ -16,10 +16,6 @@ use crate::input;
 use crate::target::{self, TargetArgs};
 use crate::terminal::escape_controls;
 
-/// Sample call stacks into a trace.dat that holds its own symbols
-///
-/// It stops when the target exits, after --duration, or on Ctrl-C, SIGTERM or SIGHUP. With a command, it exits with that
-/// command's status.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   trace-rs perf -- cargo build

@@ -11,7 +11,6 @@ use trace_rs::{Error, Result, Trace, profile};
 use crate::import::Binaries;
 use crate::input::{self, Input};
 
-/// Make a sound file of a damaged trace.dat or perf.data, or of what a killed `perf -o FILE` left
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

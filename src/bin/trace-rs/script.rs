@@ -18,9 +18,6 @@ except ImportError as error:
              "Install it with `pip install ./python` in the source folder, or name another Python in TRACE_RS_PYTHON.")
 sys.exit(main(*sys.argv[1:]))"#;
 
-/// Call a Python script's handlers for each event, as `perf script -s` does
-///
-/// It needs the Python package trace_rs in the python3 on PATH, or in the one that TRACE_RS_PYTHON names.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("action").required(true))]
 pub struct Args {

@@ -11,7 +11,6 @@ use trace_rs::{Error, Result, Trace};
 
 use crate::input;
 
-/// Cut a trace by time, count, CPU or instance
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("limit").args(["seconds", "millis", "micros", "events", "pages"]))]
 pub struct Args {

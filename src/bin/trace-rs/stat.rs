@@ -17,10 +17,6 @@ use crate::terminal::Stdout;
 const DEFAULT_EVENTS: &str =
     "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
 
-/// Count events for processes, a command or CPUs
-///
-/// Without -e it counts task-clock, context-switches, cpu-migrations, page-faults, cycles, instructions, branches and
-/// branch-misses. A count that had to share the hardware is scaled up, and shows for how much of the time it ran.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   trace-rs stat -- make

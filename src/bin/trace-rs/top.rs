@@ -14,10 +14,6 @@ use crate::input;
 use crate::stacks::StackArgs;
 use crate::terminal::Stdout;
 
-/// Show where the time went: functions, call tree, callers, lines, differences
-///
-/// It takes profiles, perf.data files, ftrace's kernel and user stacks and function_graph. In a trace with no stacks it
-/// counts events by type and by task.
 #[derive(clap::Args)]
 pub struct Args {
     /// The files to read, which are summed by name; - is standard input [default: trace.dat]
