@@ -3,6 +3,9 @@
 //! The recorder and [`import`] feed the same pipeline. Stack copies are unwound as they arrive and never stored, and
 //! each distinct address is named once.
 
+// Some of the pipeline is only used by the recorder.
+#![cfg_attr(not(all(feature = "record", target_os = "linux")), allow(dead_code))]
+
 pub(crate) mod attr;
 pub(crate) mod bytes;
 mod data;

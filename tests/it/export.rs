@@ -238,3 +238,11 @@ fn nothing_to_convert_is_an_error_and_no_file() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     assert!(trace_rs(["convert", "-o", "x.jsonl", "--focus", "a"]).failure().contains("does not go with jsonl"));
 }
+
+#[test]
+fn a_name_of_a_format_that_we_lack_is_refused() {
+    let folder = scratch();
+    let mut command = trace_rs(["convert", "-o", "flame.png", "-i"]);
+    let message = command.arg(small_profile(folder.path())).current_dir(&folder).failure();
+    assert!(message.contains("there is no .png format") && !folder.path().join("flame.png").exists(), "{message}");
+}

@@ -97,6 +97,9 @@ fn a_difference_is_one_of_shares() {
         changes[..4],
         [("gone".into(), -50.0), ("grown".into(), 40.0), ("new".into(), 10.0), ("same".into(), 0.0)]
     );
+    assert_eq!((&table["total"], &table["base_total"]), (&10.into(), &1000.into()));
+    let text = trace_rs(["top", "p.dat", "--diff", "base.dat"]).current_dir(&folder).text();
+    assert!(text.starts_with("10 samples of cpu-clock; the base has 1000 samples\n"), "{text}");
 }
 
 #[test]

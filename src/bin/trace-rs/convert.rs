@@ -75,9 +75,9 @@ enum Format {
 }
 
 impl Format {
-    fn of(path: &Path) -> Self {
+    fn of(path: &Path) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        match name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension) {
+        Ok(match name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension) {
             Some("folded" | "collapsed" | "txt") => Self::Folded,
             Some("svg") => Self::Flamegraph,
             Some("pprof" | "pb") => Self::Pprof,
@@ -85,8 +85,14 @@ impl Format {
             Some("pftrace" | "perfetto-trace" | "perfetto") => Self::Perfetto,
             Some("parquet") => Self::Parquet,
             Some("jsonl" | "ndjson") => Self::Jsonl,
+            Some(other @ ("png" | "jpg" | "pdf" | "html" | "csv" | "xlsx")) => {
+                let known = ".dat, .svg, .folded, .pprof, .json, .pftrace, .parquet or .jsonl";
+                return Err(Error::invalid(format!(
+                    "there is no .{other} format; end the name in {known}, or give --to"
+                )));
+            }
             _ => Self::Dat,
-        }
+        })
     }
 
     fn name(self) -> String {
@@ -147,7 +153,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let path =
         args.output.take().or(args.last.take()).or(args.to.filter(|format| format.is_text()).map(|_| "-".into()));
     let path = path.ok_or_else(|| Error::invalid("name the output with -o, such as `-o out.dat` or `-o flame.svg`"))?;
-    let format = args.to.unwrap_or_else(|| Format::of(&path));
+    let format = args.to.map_or_else(|| Format::of(&path), Ok)?;
     args.check(format)?;
     let to_terminal = input::is_stdin(&path) && std::io::stdout().is_terminal();
     if input::is_stdin(&path) && (format == Format::Parquet || (to_terminal && !format.is_text())) {

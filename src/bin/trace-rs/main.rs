@@ -76,6 +76,11 @@ enum Command {
     Completions(manual::Completions),
     /// Write a man page for each command
     Man(manual::Man),
+    #[command(hide = true)]
+    Record {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        _arguments: Vec<std::ffi::OsString>,
+    },
 }
 
 fn run(matches: &ArgMatches) -> Result<ExitCode> {
@@ -94,6 +99,9 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Script(args) => script::run(args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),
+        Command::Record { .. } => Err(trace_rs::Error::invalid(
+            "`trace-rs perf` records samples and tracepoints; for ftrace's tracers use `trace-cmd record`, and read its file here",
+        )),
     }
 }
 

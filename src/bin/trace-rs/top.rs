@@ -107,6 +107,8 @@ struct Base {
 struct Table<'a> {
     unit: &'static str,
     total: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base_total: Option<u64>,
     events: &'a [String],
     quality: &'a Quality,
     rows: Vec<Row<'a>>,
@@ -133,6 +135,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let table = Table {
             unit: tree.unit().name(),
             total: tree.unit().shown(tree.total()),
+            base_total: base.as_ref().map(|base| base.unit().shown(base.total())),
             events: &tree.events,
             quality: &tree.quality,
             rows: args.rows(&tree, base.as_ref(), &budget)?,
@@ -143,7 +146,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             serde_json::to_writer(&mut out, &table).map_err(std::io::Error::from)?;
             writeln!(out)?;
         } else {
-            print_heading(&mut out, &tree)?;
+            print_heading(&mut out, &tree, base.as_ref())?;
             let title = match (&args.callers, &args.callees, by) {
                 (Some(name), ..) => format!("Callers of {}", tree.labels()[find(&tree, name)? as usize].name),
                 (_, Some(name), _) => format!("Callees of {}", tree.labels()[find(&tree, name)? as usize].name),
@@ -276,12 +279,12 @@ fn find(tree: &CallTree, name: &str) -> Result<u32> {
     }
 }
 
-fn print_heading(out: &mut Stdout, tree: &CallTree) -> Result<()> {
+fn print_heading(out: &mut Stdout, tree: &CallTree, base: Option<&CallTree>) -> Result<()> {
     let list = |names: &[String]| if names.len() > 6 { format!("{} kinds", names.len()) } else { names.join(", ") };
-    out.styled(
-        "1",
-        format_args!("{} {} of {}\n", tree.unit().shown(tree.total()), tree.unit().name(), list(&tree.events)),
-    )?;
+    let amount = |tree: &CallTree| format!("{} {}", tree.unit().shown(tree.total()), tree.unit().name());
+    // Shares hide a change of the whole, which is often the gain that was sought.
+    let against = base.map_or(String::new(), |base| format!("; the base has {}", amount(base)));
+    out.styled("1", format_args!("{} of {}{against}\n", amount(tree), list(&tree.events)))?;
     if tree.unit() != Unit::Events {
         writeln!(out, "{}", tree.quality)?;
     } else if tree.quality.lost > 0 {

@@ -49,7 +49,6 @@ impl Arch {
     }
 
     /// The `sample_regs_user` mask of the general registers.
-    #[cfg(feature = "record")]
     pub(crate) fn sample_mask(self) -> u64 {
         (0..).zip(self.dwarf_numbers()).filter(|(_, number)| **number != UNUSED).map(|(bit, _)| 1 << bit).sum()
     }

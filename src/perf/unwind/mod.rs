@@ -77,7 +77,6 @@ impl<'a> Walk<'a> {
     }
 
     /// Starts from these two registers alone.
-    #[cfg(all(feature = "record", target_os = "linux"))]
     pub(crate) fn at(arch: Arch, pc: u64, sp: u64, stack: Bytes<'a>) -> Self {
         let registers = Registers { values: [0; REGISTERS], known: 0, in_memory: 0 };
         let mut walk = Self { arch, registers, stack, base: sp, rough_sp: false };

@@ -138,6 +138,11 @@ fn a_mistake_is_explained_before_anything_is_run_or_written() {
 }
 
 #[test]
+fn record_says_what_to_use_instead() {
+    assert!(User::this().trace_rs("record -e sched").failure().contains("`trace-rs perf` records"));
+}
+
+#[test]
 fn a_denial_gives_its_real_cause() {
     let (Some(()), Some(user)) = (root(), User::ordinary()) else { return };
     let other = Running::start(Command::new("sleep").arg("100"));
