@@ -57,14 +57,14 @@ fn first_inputs() -> Vec<Vec<u8>> {
     inputs
 }
 
-/// `bytes` with the type ids from 40000 made into those from 100, as varints, in payloads and in format files.
+/// `bytes` with the type ids from 30000 made into those from 100, as varints, in payloads and in format files.
 fn lowered(bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for at in 0..bytes.len() {
         match &mut bytes[at..] {
-            [low @ 0xc0..0xc8, middle @ 0xb8, high @ 2, ..] => (*low, *middle, *high) = (*low + 36, 0x80, 0),
-            [low @ 0x40..0x48, high @ 0x9c, ..] => (*low, *high) = (*low + 36, 0),
-            [b' ', first @ b'4', b'0', third @ b'0', ..] => (*first, *third) = (b'0', b'1'),
+            [low @ 0xb0..0xb8, middle @ 0xea, high @ 1, ..] => (*low, *middle, *high) = (*low + 52, 0x80, 0),
+            [low @ 0x30..0x38, high @ 0x75, ..] => (*low, *high) = (*low + 52, 0),
+            [b' ', first @ b'3', b'0', third @ b'0', ..] => (*first, *third) = (b'0', b'1'),
             _ => {}
         }
     }

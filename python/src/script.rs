@@ -45,7 +45,7 @@ struct Runner<'py> {
     unhandled: Option<Handler<'py>>,
     routes: HashMap<u16, Route<'py>>,
     /// For each frame, its entry in a callchain and the `sym` in that. A script gets copies, which it may change.
-    entries: Vec<Option<(Bound<'py, PyDict>, Option<Bound<'py, PyDict>>)>>,
+    entries: Vec<Option<FrameEntry<'py>>>,
     /// For each kind of sample, a dict with what all its samples share.
     templates: HashMap<u32, Bound<'py, PyDict>>,
     /// The time of the counts whose `stat__interval` is still to come.

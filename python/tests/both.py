@@ -61,7 +61,7 @@ def sched__sched_switch(
     print(
         name,
         cpu,
-        nsecs_str(nsecs(secs, ns)),
+        "".join(nsecs_str(nsecs(secs, ns))),  # perf's gives a tuple of one
         pid,
         comm,
         prev_comm,

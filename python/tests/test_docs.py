@@ -49,7 +49,7 @@ def test_python_examples_run(page, folder):
 
 @pytest.mark.parametrize("page", [*PAGES, *PROJECT.glob("format-spec/*.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub("`[^`\n]*`", "", page.read_text())):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:

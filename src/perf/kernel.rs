@@ -74,7 +74,7 @@ pub(super) struct Kernel {
     /// By start: the length, and the name unless the program has been removed.
     programs: BTreeMap<u64, (u64, Option<String>)>,
     /// The loaded modules, and when that was last checked.
-    modules: Option<(Vec<(String, u64, u64)>, Instant)>,
+    modules: Option<(Vec<LoadedModule>, Instant)>,
 }
 
 pub(crate) fn read_kallsyms(path: &Path) -> Option<Kallsyms> {
@@ -85,8 +85,10 @@ pub(crate) fn running_kallsyms() -> Kallsyms {
     read_kallsyms(Path::new("/proc/kallsyms")).unwrap_or_else(|| Kallsyms::new(std::io::empty()))
 }
 
-/// The name, address and size of each module in the running kernel.
-pub(crate) fn running_modules() -> Vec<(String, u64, u64)> {
+/// A kernel module's name, address and size.
+pub(crate) type LoadedModule = (String, u64, u64);
+
+pub(crate) fn running_modules() -> Vec<LoadedModule> {
     let parse = |line: &str| {
         let words: Vec<_> = line.split(' ').collect();
         let address = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;

@@ -6,8 +6,8 @@ use crate::schema::format_text;
 
 /// The system of our own events.
 pub(super) const SYSTEM: &str = "perf";
-/// Our type ids start far above those that a kernel hands out.
-pub(super) const FIRST_TYPE_ID: u16 = 40_000;
+/// Our type ids start far above those that a kernel hands out. KernelShark keeps an id in a signed 16-bit number.
+pub(super) const FIRST_TYPE_ID: u16 = 30_000;
 /// Every sample's payload ends in this many bytes of one layout, also that of a tracepoint.
 const TRAILER: usize = 40;
 

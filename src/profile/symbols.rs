@@ -103,13 +103,16 @@ struct Entry {
     name: u32,
 }
 
+/// What an address held from each time on.
+type History = Vec<(u64, Option<Entry>)>;
+
 /// The symbols and mappings of a trace's processes. A look-up is one hash probe, and allocates nothing.
 #[derive(Default)]
 pub struct Symbols {
     names: Vec<Box<str>>,
     entries: HashMap<(u32, u64), Entry>,
-    /// For an address that held several things in turn, what it held from each time on.
-    histories: HashMap<(u32, u64), Vec<(u64, Option<Entry>)>>,
+    /// For each address that held several things in turn.
+    histories: HashMap<(u32, u64), History>,
     /// For each process, its mappings by start.
     mappings: HashMap<u32, Vec<Mapping>>,
     /// The process of each thread that is known.

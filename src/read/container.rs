@@ -1,5 +1,7 @@
 //! The structure of a file of either version: where its sections, options and buffers are.
 
+use foldhash::HashSet;
+
 use super::source::Source;
 use super::{FileKind, v6, v7};
 use crate::format::{
@@ -130,13 +132,14 @@ impl Container {
         limits::check("options", self.options.len() as u64, limits::OPTIONS)
     }
 
-    pub fn add_buffer(&mut self, buffer: Buffer) -> Result<()> {
+    pub fn add_buffer(&mut self, mut buffer: Buffer) -> Result<()> {
         page::check_size(buffer.page_size)?;
         let longest = buffer.name.len().max(buffer.clock.as_ref().map_or(0, String::len));
         limits::check("bytes in the name of a buffer or its clock", longest as u64, limits::LABEL_BYTES as u64)?;
         if let Some(extent) = buffer.cpus.iter().find(|extent| u64::from(extent.cpu) >= limits::CPUS) {
             return Err(Error::damaged(format!("CPU {} is past the limit of {} CPUs", extent.cpu, limits::CPUS)));
         }
+        self.renumber_repeated_cpus(&mut buffer);
         if buffer.name.is_empty() && self.buffers[0].offset == 0 {
             self.buffers[0] = buffer;
         } else {
@@ -145,6 +148,21 @@ impl Container {
         limits::check("buffers", self.buffers.len() as u64, limits::BUFFERS)?;
         let streams = self.buffers.iter().map(|buffer| buffer.cpus.len() as u64).sum();
         limits::check("CPUs in all buffers", streams, limits::STREAMS)
+    }
+
+    /// A CPU that is listed again gets the lowest number that is free, so that each stream can be told from the others.
+    fn renumber_repeated_cpus(&mut self, buffer: &mut Buffer) {
+        let listed: HashSet<_> = buffer.cpus.iter().map(|extent| extent.cpu).collect();
+        if listed.len() == buffer.cpus.len() {
+            return;
+        }
+        let mut seen = HashSet::default();
+        let repeated = buffer.cpus.iter_mut().filter(|extent| !seen.insert(extent.cpu));
+        for (extent, free) in repeated.zip((0..).filter(|cpu| !listed.contains(cpu))) {
+            let message = format!("CPU {} is listed twice, so the second is inferred to be CPU {free}", extent.cpu);
+            self.note(Error::damaged(message).in_section("table of CPUs").at(extent.offset));
+            extent.cpu = free;
+        }
     }
 
     /// The CPU count of the last option that gives one.

@@ -43,6 +43,9 @@ enum Cover {
     Complete,
 }
 
+/// A CPU, a slot, and the id of the event that is listened to there.
+type Choice = (u32, usize, u64);
+
 pub(super) struct Streams {
     rings: Rings,
     /// The event that reports tasks, then the sampled ones.
@@ -53,7 +56,7 @@ pub(super) struct Streams {
     backlog: Vec<(u32, u16, Vec<u8>)>,
     /// A thread that started while we were attaching may have an event both inherited and opened. If there are any,
     /// this holds the one that is listened to, for each thread, CPU and slot.
-    chosen: Option<HashMap<u32, Vec<(u32, usize, u64)>>>,
+    chosen: Option<HashMap<u32, Vec<Choice>>>,
     /// The lost records that the rings have reported.
     reported_lost: u64,
 }

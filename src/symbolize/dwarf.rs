@@ -77,7 +77,7 @@ const SHARED: [SectionId; 8] = [
     SectionId::DebugStrOffsets,
 ];
 
-fn keep<'a>(buffers: &'a Buffers, bytes: Option<Vec<u8>>) -> &'a [u8] {
+fn keep(buffers: &Buffers, bytes: Option<Vec<u8>>) -> &[u8] {
     bytes.map_or(&[], |bytes| buffers.alloc(bytes))
 }
 

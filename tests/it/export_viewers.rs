@@ -117,12 +117,11 @@ fn perfetto_has_every_event_with_its_time_and_fields() {
         ),
         execs.join("\n")
     );
-    assert_eq!(
-        query(
-            "select count(*) > 100, (select count(*) > 0 from thread where name = 'gzip') from thread_state where waker_utid is not null"
-        ),
-        "1 1"
-    );
+    // A task that is woken while it still runs gets no new state.
+    let woken: usize = query("select count(waker_utid) from thread_state").parse().unwrap();
+    let wakings = text.matches(" sched_waking: ").count();
+    assert!((wakings * 9 / 10..=wakings).contains(&woken), "{woken} of {wakings}");
+    assert_eq!(query("select count(*) > 0 from thread where name = 'gzip'"), "1");
 }
 
 #[test]

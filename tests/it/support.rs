@@ -77,7 +77,7 @@ pub fn skip<T>(what: &str) -> Option<T> {
 
 fn say_skipped<T>(what: &str) -> Option<T> {
     // Straight to the descriptor, since the harness hides what a passing test prints.
-    writeln!(std::io::stderr(), "SKIPPED {}: needs {what}", std::thread::current().name().unwrap_or("a test")).unwrap();
+    _ = writeln!(std::io::stderr(), "SKIPPED {}: needs {what}", std::thread::current().name().unwrap_or("a test"));
     None
 }
 

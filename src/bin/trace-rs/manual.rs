@@ -21,7 +21,9 @@ pub struct Man {
 pub fn completions(args: &Completions, mut command: clap::Command) -> Result<ExitCode> {
     let mut text = Vec::new();
     clap_complete::generate(args.shell, &mut command, "trace-rs", &mut text);
-    std::io::stdout().write_all(&text)?;
+    // clap_complete 4.6 spells a hyphen in the program's name in two ways in one bash script.
+    let text = String::from_utf8_lossy(&text).replace("trace__subcmd__rs", "trace__rs");
+    std::io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -27,7 +27,7 @@ pub(super) struct RecordedHost {
     /// The recording's file, unless it is a stream.
     pub file: Option<Metadata>,
     /// The running kernel's modules, if it is the recorded kernel at the same addresses.
-    pub same_boot: Option<Vec<(String, u64, u64)>>,
+    pub same_boot: Option<Vec<kernel::LoadedModule>>,
 }
 
 impl RecordedHost {

@@ -225,3 +225,15 @@ fn the_cursor_tells_of_a_bad_chunk_and_goes_on() {
         assert_eq!(trace.damage(), errors);
     }
 }
+
+#[test]
+fn a_cpu_that_is_listed_twice_costs_no_event() {
+    let (fixture, mut bytes) = (&FIXTURES[2], FIXTURES[2].bytes.clone());
+    let second = open(&bytes).unwrap().buffers()[0].cpus[1];
+    let row = trace_rs::format::Encoder::new(trace_rs::format::Endian::Little).u32(1).u64(second.offset).take();
+    let at = bytes.windows(12).position(|window| window == row).unwrap();
+    bytes[at] = 0;
+    let trace = open(&bytes).unwrap();
+    assert!(recovered(&trace).iter().eq(fixture.events_in(|_| true)));
+    assert!(trace.check().unwrap_err().to_string().contains("CPU 0 is listed twice"));
+}

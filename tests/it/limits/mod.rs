@@ -103,7 +103,7 @@ fn cpus_buffers_and_pages_are_limited() {
     refused("buffers", |size| file(size, buffers(4097, PAGE, &[])), &["report"], "buffers: 4097 is past");
     refused(
         "streams",
-        |size| file(size, buffers(1000, PAGE, &[one.clone()])).option(id::CPUCOUNT, &[0, 0, 1, 0], 1),
+        |size| file(size, buffers(1000, PAGE, std::slice::from_ref(&one))).option(id::CPUCOUNT, &[0, 0, 1, 0], 1),
         &["convert -o out"],
         "CPUs in all buffers",
     );
@@ -116,7 +116,7 @@ fn cpus_buffers_and_pages_are_limited() {
     refused("page-size", |size| file(size, buffers(1, 1 << 30, &[])), &["report"], "bytes in a page");
     refused(
         "large-pages",
-        |size| file(size, buffers(4000, 16 << 20, &[one.clone()])),
+        |size| file(size, buffers(4000, 16 << 20, std::slice::from_ref(&one))),
         &["convert -o out"],
         "bytes of output",
     );

@@ -119,6 +119,7 @@ fn stock_trace_cmd_validates_prints_and_converts_it() {
     let (user, Some(program)) = (User::this(), workload("threads")) else { return };
     let recorded = Recorded::by(user.trace_rs("perf --").arg(program).arg("0.4"));
     let ours = user.trace_rs("report").text();
+    assert!(recorded.trace.formats().iter().all(|format| i16::try_from(format.id).is_ok()), "KernelShark needs that");
     for trace_cmd in [tool("trace-cmd"), peer("trace-cmd")].into_iter().flatten() {
         let stock = |arguments: &str| {
             let output = user.command(&trace_cmd).args(arguments.split(' ')).outcome();

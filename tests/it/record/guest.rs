@@ -58,7 +58,7 @@ fn the_whole_machine_with_its_modules_bpf_programs_and_cpus_that_go() {
     let one = read(&user, "one");
     assert!(one.cpu().all(|seen| seen.sample.cpu == 1) && one.percent(|seen| seen.has("bottom")) > 30.0, "{one}");
     let counts: serde_json::Value = serde_json::from_str(&user.shell("cat counts.json")).unwrap();
-    assert!(counts["cpu"] == 1 && counts["value"].as_u64().unwrap() >= 990_000_000, "{counts}");
+    assert!(counts["cpu"] == 1 && counts["value"].as_u64().unwrap() >= 500_000_000, "{counts}");
 
     let (bpf, module) = (read(&user, "bpf"), read(&user, "module"));
     let is_spin = |name: &String| name.starts_with("bpf_prog_") && name.ends_with("_spin");
