@@ -1,6 +1,7 @@
 //! Calling the handlers of a script that was written for `perf script -s`.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList, PyString, PyTuple};
@@ -26,6 +27,8 @@ macro_rules! fill {
         dict
     }};
 }
+
+type FrameEntry<'py> = (Bound<'py, PyDict>, Option<Bound<'py, PyDict>>);
 
 /// A function of the script, and how many arguments it declares.
 #[derive(Clone)]
@@ -90,7 +93,7 @@ fn handler<'py>(script: &Bound<'py, PyDict>, name: &str) -> PyResult<Option<Hand
 }
 
 /// perf counts a symbol's bounds in its file, and the kernel's as addresses.
-fn entry<'py>(py: Python<'py>, frame: &Frame<'_>) -> PyResult<(Bound<'py, PyDict>, Option<Bound<'py, PyDict>>)> {
+fn entry<'py>(py: Python<'py>, frame: &Frame<'_>) -> PyResult<FrameEntry<'py>> {
     let (entry, into) =
         (fill!(PyDict::new(py), "ip" => frame.address), frame.address.wrapping_sub(frame.function_start));
     let start =
@@ -145,19 +148,24 @@ impl<'py> Runner<'py> {
         let (py, profile) = (self.py, sampler.profile());
         let leaf = profile.frame_ids(sample.stack).next().map(|id| profile.frame(id));
         let mode = if leaf.is_some_and(|leaf| leaf.module.kind == ModuleKind::Kernel) { 1 } else { 2 };
-        let fields = fill!(PyDict::new(py), "pid" => sample.pid, "tid" => sample.tid, "cpu" => sample.cpu, "ip" => sample.ip, "time" => sample.time, "period" => sample.period, "id" => sample.id, "cpumode" => mode);
-        if !self.templates.contains_key(&sample.event.0) {
+        let fields = fill!(PyDict::new(py), "pid" => sample.pid, "tid" => sample.tid, "cpu" => sample.cpu,
+            "ip" => sample.ip, "time" => sample.time, "period" => sample.period, "id" => sample.id, "cpumode" => mode);
+        if let Entry::Vacant(place) = self.templates.entry(sample.event.0) {
             let info = profile.events().get(sample.event.index()).cloned().unwrap_or_default();
-            let template = fill!(PyDict::new(py), "ev_name" => info.name, "attr" => PyBytes::new(py, &info.attr), "sample" => (), "raw_buf" => (), "comm" => (), "callchain" => (), "iregs" => "", "uregs" => "");
-            self.templates.insert(sample.event.0, template);
+            let template = fill!(PyDict::new(py), "ev_name" => info.name, "attr" => PyBytes::new(py, &info.attr),
+                "sample" => (), "raw_buf" => (), "comm" => (), "callchain" => (), "iregs" => "", "uregs" => "");
+            place.insert(template);
         }
         let comm = sampler.thread_name(sample.tid, sample.time);
-        let dict = fill!(self.templates[&sample.event.0].copy()?, "sample" => fields, "raw_buf" => PyBytes::new(py, raw), "comm" => comm, "callchain" => callchain, "brstack" => PyList::empty(py), "brstacksym" => PyList::empty(py));
+        let dict = fill!(self.templates[&sample.event.0].copy()?, "sample" => fields,
+            "raw_buf" => PyBytes::new(py, raw), "comm" => comm, "callchain" => callchain,
+            "brstack" => PyList::empty(py), "brstacksym" => PyList::empty(py));
         if let Some(leaf) = leaf {
             let (entry, symbol) = self.entry(profile, leaf.id)?;
             entry.get_item(intern!(py, "dso"))?.map(|dso| dict.set_item(intern!(py, "dso"), dso)).transpose()?;
             if let Some(symbol) = symbol {
-                fill!(&dict, "symbol" => symbol.get_item(intern!(py, "name"))?, "symoff" => leaf.address.wrapping_sub(leaf.function_start));
+                fill!(&dict, "symbol" => symbol.get_item(intern!(py, "name"))?,
+                    "symoff" => leaf.address.wrapping_sub(leaf.function_start));
             }
         }
         Ok(dict)

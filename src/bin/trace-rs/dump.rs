@@ -146,7 +146,7 @@ impl Dump<'_> {
     }
 
     fn version_6(&mut self) -> Result<()> {
-        let (trace, Args { summary, flyrecord, clock, .. }) = (self.trace, *&self.show);
+        let (trace, Args { summary, flyrecord, clock, .. }) = (self.trace, self.show);
         id::METADATA.into_iter().try_for_each(|section| self.metadata(section))?;
         let Some(cpus) = trace.stated_cpus() else { return Ok(()) };
         put!(self, *summary, "\t{cpus} [CPUs with tracing data]\n");
