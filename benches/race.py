@@ -24,7 +24,7 @@ def verdict(target: str, met: bool) -> str:
 
 def race_row(race: Race, ours: Cost, peer: Cost) -> str:
     ratio, cpu_ratio = peer.wall / ours.wall, peer.cpu / max(ours.cpu, 1e-4)
-    targets = [verdict(f"{race.target:g}x", ratio >= race.target)]
+    targets = [verdict(f"{race.target:.3g}x", ratio >= race.target)]
     if race.cpu_target:
         targets.append(verdict(f"{race.cpu_target:g}x CPU", cpu_ratio >= race.cpu_target))
     if race.megabytes:

@@ -95,8 +95,10 @@ def on_cargo(bench: Bench) -> Iterator[Figure]:
 
     def cpu_time() -> tuple[str, bool]:
         own_cost(bench, f"{perf} {DWARF} -F 999 -o {data}", build)
-        peer = bench.once(f"{perf} script --inline -i {data}").cpu
-        return f"{ours().cpu:.2f} s; perf takes {peer:.1f} s to name, {peer / ours().cpu:.0f}x", peer >= 20 * ours().cpu
+        peer = bench.once(f"sh -c 'timeout 40 {perf} script --inline -i {data} || [ $? = 124 ]'")
+        stopped = " before it is stopped" if peer.wall >= 40 else ""
+        text = f"{ours().cpu:.2f} s; perf takes {peer.cpu:.1f} s to name{stopped}, {peer.cpu / ours().cpu:.0f}x"
+        return text, peer.cpu >= 20 * ours().cpu
 
     def footprint() -> tuple[str, bool]:
         megabytes, (samples, _, rooted) = ours().megabytes, summary(bench, dat)
