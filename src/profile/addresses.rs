@@ -20,6 +20,7 @@ pub(crate) struct Addresses {
 
 /// What is known of an address.
 pub(crate) struct Named<'a> {
+    #[cfg_attr(not(any(feature = "export", feature = "arrow")), expect(dead_code))]
     pub address: u64,
     pub function: Option<Cow<'a, str>>,
     pub function_start: u64,
