@@ -23,7 +23,7 @@ pub const STACK_OUTPUT_BYTES: Scaled = Scaled::new(2 << 30, 4096);
 pub const VIEW_BYTES: Scaled = Scaled::new(256 << 20, 64);
 /// Nodes in a call tree, or in the tree of ftrace's stacks.
 pub const TREE_NODES: Scaled = Scaled::new(8 << 20, 1);
-/// Frames that are gone through to make a call tree or a pprof file.
+/// Frames that are gone through to make a call tree, a pprof file or Parquet tables.
 pub const FRAME_VISITS: Scaled = Scaled::new(64 << 20, 32);
 /// Steps of all the print formats in a report that take more than a few hundred for one event.
 pub const PRINT_STEPS: Scaled = Scaled::new(512 << 20, 256);

@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Event, Result, limits};
 
 /// About what a thread and a node of its stacks take in memory.
 const THREAD_BYTES: usize = 2048;
-const NODE_BYTES: usize = 16;
+const NODE_BYTES: usize = 160;
 
 /// A marker with the CPU and the text of an event.
 struct Marker {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 use foldhash::{HashMap, HashSet};
 use parquet::arrow::ArrowWriter;
@@ -87,9 +88,12 @@ pub fn parquet(source: Source<'_>, folder: &Path) -> Result<()> {
         waiting_bytes -= job.rows.bytes;
         Ok(job.rows.bytes > 0)
     };
+    let visits = limits::FRAME_VISITS.budget("frames gone through", trace.size());
     let work = |job: &mut Job| {
         let (type_id, batch) = (job.rows.type_id, tables.batch(&job.rows)?);
         job.rows = Rows::new(type_id);
+        let frames = batch.column_by_name("frames").and_then(|column| column.as_list_opt::<i32>());
+        visits.spend(frames.map_or(0, |lists| lists.values().len()))?;
         let factory = match lock(&files).entry(type_id) {
             std::collections::hash_map::Entry::Occupied(table) => table.get().1.clone(),
             std::collections::hash_map::Entry::Vacant(table) => {

@@ -257,7 +257,8 @@ fn stacks_cannot_multiply_their_names_threads_or_samples() {
     let deep = |size| {
         Tables::new("f").frame(1).recursion(16_000).file(size).events((1..100_000).map(|tid| sample(tid, 16_000)))
     };
-    refused("depth-times-threads", deep, &[PPROF], "frames gone through");
+    let refusals = [(PPROF, "frames gone through"), (PARQUET, "frames gone through"), (FIREFOX, "bytes in a profile")];
+    check("depth-times-threads", 0, |size| deep(size).bytes(), &refusals);
     let roots: Vec<_> = (1..100_000).flat_map(|id| varints(&[id, 0])).collect();
     let same = |size| {
         Tables::new("f").frame(16_000).add(6, &roots, 1).file(size).events((1..100_000).map(|stack| sample(1, stack)))
