@@ -203,7 +203,7 @@ impl<'a> Binaries<'a> {
         let name = mappings[0].path.as_str();
         let opened = self.open.entry(name).or_insert_with(|| {
             let path: &Path = mapped_path(name.as_bytes());
-            let elf = Arc::new(self.provenance.open(path, self.search)?.0);
+            let elf = Arc::new(self.provenance.open(path, 0, self.search)?.0);
             let place = Place { root: self.search.sysroot.clone(), path: path.to_owned() };
             Ok((elf.clone(), Binary::new(elf, place, self.search)))
         });

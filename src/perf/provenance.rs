@@ -19,22 +19,33 @@ pub(super) struct Provenance {
 
 impl Provenance {
     /// Opens a recorded path: under the sysroot if the user named one, and otherwise only if the recording is from
-    /// this machine and the file has not changed since.
-    pub(super) fn open(&self, path: &Path, search: &Search) -> Result<(Elf, Metadata), &'static str> {
+    /// this machine and the file has not changed since. `inode` is that of the mapped file, or 0 if it is not known.
+    pub(super) fn open(&self, path: &Path, inode: u64, search: &Search) -> Result<(Elf, Metadata), &'static str> {
         let path = match &search.sysroot {
             Some(root) => under(root, path),
             None if self.is_local => path.to_owned(),
             None => return Err("the recording has no build id for it and is not known to be from this machine"),
         };
         let (file, meta) = open_regular(&path, true).map_err(|_| "it was not found")?;
-        let modified = meta.modified().map_or(0, nanoseconds);
-        if search.sysroot.is_none() && self.recorded.is_none_or(|recorded| change_time(&meta).max(modified) > recorded)
-        {
+        let elf = Source::from_file(file, &meta).ok().and_then(Elf::parse).ok_or("it is not a readable ELF file")?;
+        let is_later = |time| search.sysroot.is_none() && self.recorded.is_none_or(|recorded| time > recorded);
+        if is_later(meta.modified().map_or(0, nanoseconds)) {
             return Err("the recording has no build id for it, and the file at that path is newer");
         }
-        let elf = Source::from_file(file, &meta).ok().and_then(Elf::parse).ok_or("it is not a readable ELF file")?;
+        if is_later(change_time(&meta)) && !(meta.ino() == inode && was_only_cached(&meta, &elf)) {
+            return Err("the recording has no build id for it, and the file has since been copied, moved or linked; \
+                        if it is the same, pass --sysroot /");
+        }
         Ok((elf, meta))
     }
+}
+
+/// Whether a later `perf record` explains a file's change time, by having linked it into its cache. A date from
+/// before the file was made is a copy's, and says nothing of when it was last written.
+fn was_only_cached(file: &Metadata, elf: &Elf) -> bool {
+    let cached = Search::perf_cache_entry(&elf.build_id).and_then(|entry| entry.join("elf").metadata().ok());
+    cached.is_some_and(|cached| (cached.dev(), cached.ino()) == (file.dev(), file.ino()))
+        && matches!((file.created(), file.modified()), (Ok(created), Ok(modified)) if created <= modified)
 }
 
 /// Unlike its date, a file's change time also shows that it was moved into place, or copied with its old date.
@@ -80,8 +91,7 @@ fn drift(time: u64) -> u64 {
 /// Whether a file was being written when this machine's kernel stamped records with `time`.
 pub(super) fn was_written_at(file: &Metadata, time: u64) -> bool {
     let (Ok(created), Some(latest)) = (file.created().map(nanoseconds), latest_wall_time(time)) else { return false };
-    let changed = (file.ctime().max(0) as u64).saturating_add(1).saturating_mul(1_000_000_000);
-    created <= latest && latest.saturating_sub(2 * drift(time)) <= changed
+    created <= latest && latest.saturating_sub(2 * drift(time)) <= change_time(file)
 }
 
 #[cfg(not(target_os = "linux"))]

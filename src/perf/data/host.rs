@@ -105,7 +105,7 @@ impl RecordedHost {
         }
         // If the recording names no machine, the inode number that is checked below tells.
         let is_local = provenance.is_local || self.is_local().is_none() && map.inode != 0;
-        let (elf, meta) = Provenance { is_local, ..provenance }.open(&place.path, &self.search)?;
+        let (elf, meta) = Provenance { is_local, ..provenance }.open(&place.path, map.inode, &self.search)?;
         let overlaps = |offset: u64, size: u64| {
             offset < map.offset.saturating_add(map.len) && map.offset < offset.saturating_add(size)
         };

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::{import, perf_record};
+use super::{import, perf_record, recorder};
 use crate::record::programs::{User, root};
 use crate::record::recorded::Recorded;
 use crate::support::Run;
@@ -27,7 +27,7 @@ fn assert_unnamed(recorded: &Recorded, reason: &str) {
 
 #[test]
 fn a_rebuilt_program_is_named_from_perfs_cache_a_sysroot_or_a_debug_folder_or_not_at_all() {
-    let Some(user) = recorded("", "") else { return };
+    let Some(user) = recorded("-static", "--buildid-cache") else { return };
     user.shell("mv bin/app kept; cp other bin/app");
     import(&user, "").assert_split();
     user.shell("rm -r .debug");
@@ -48,6 +48,28 @@ fn with_no_build_id_a_file_must_be_no_newer_than_the_recording() {
         assert_unnamed(&import(&user, ""), "");
         import(&user, "--sysroot root").assert_split();
     }
+}
+
+#[test]
+fn perfs_link_in_its_cache_is_no_change_and_hides_none() {
+    let changes = ["true", "cp other bin/app", "mv other bin/app", "touch -d yesterday other; cp -p other bin/app"];
+    for change in changes {
+        // Static, so that perf links no library of the machine's.
+        let Some(user) = recorded("-static", "-z") else { return };
+        user.shell(change);
+        let later = "-e cpu-clock --buildid-cache -o later.data";
+        recorder(&user, Path::new("perf"), later).args(["bin/app", "0.1"]).bytes();
+        assert_eq!(user.shell("stat -c %h bin/app"), "2\n");
+        if change == "true" { import(&user, "").assert_split() } else { assert_unnamed(&import(&user, ""), "") }
+    }
+}
+
+#[test]
+fn any_other_link_may_hide_a_change_and_the_message_has_the_remedy() {
+    let Some(user) = recorded("", "-z") else { return };
+    user.shell("ln bin/app link");
+    assert_unnamed(&import(&user, ""), "pass --sysroot /");
+    import(&user, "--sysroot /").assert_split();
 }
 
 #[test]

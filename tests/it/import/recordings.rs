@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Stdio;
 
 use super::corpus::{assert_same_samples, perf_script};
-use super::{import, perf_record};
+use super::{import, perf_record, recorder};
 use crate::record::jit::tidy;
 use crate::record::programs::{Running, User, child_of, namespaces, root, signal, wait_until, workload};
 use crate::record::recorded::Recorded;
@@ -66,8 +66,8 @@ fn pipes_and_compressed_records_from_each_perf() {
     for perf in [tool("perf"), peer("perf")].into_iter().flatten() {
         for flags in ["-o -", "-z -o -", "-z -o perf.data"] {
             let user = User::this();
-            let mut record = user.command(&perf);
-            record.args(format!("record -q {DWARF} {flags} --").split(' ')).arg(&program).arg("0.4");
+            let mut record = recorder(&user, &perf, &format!("{DWARF} {flags}"));
+            record.arg(&program).arg("0.4");
             if flags.ends_with("perf.data") {
                 record.bytes();
                 import(&user, "").assert_split();
@@ -119,10 +119,9 @@ fn lost_samples_are_counted_once() {
     let Some(program) = perf_workload("split") else { return };
     for perf in [tool("perf"), peer("perf")].into_iter().flatten() {
         let user = User::this();
-        let mut record = user.command(perf);
+        let mut record = recorder(&user, &perf, "-o perf.data -F 999 -e cpu-clock -g -m 2");
         // perf is stopped for as long as the program runs.
-        record.args("record -q -o perf.data -F 999 -e cpu-clock -g -m 2 -- sh -c".split(' '));
-        record.arg("kill -STOP $PPID; $0 0.5; kill -CONT $PPID").arg(&program).bytes();
+        record.args(["sh", "-c", "kill -STOP $PPID; $0 0.5; kill -CONT $PPID"]).arg(&program).bytes();
         let recorded = import(&user, "");
         let (kept, lost) = (recorded.samples.len() as u64, recorded.profile.lost_samples());
         assert!(lost > 200 && (450..750).contains(&(kept + lost)), "{kept} {lost}");
@@ -158,10 +157,8 @@ fn the_counts_of_perf_stat_record_are_those_that_it_printed() {
 #[test]
 fn what_a_killed_perf_left_is_recovered_with_names() {
     let (user, Some(program), Some(perf)) = (User::this(), perf_workload("split-nofp"), tool("perf")) else { return };
-    let mut record = user.command(perf);
-    let record = Running::start(
-        record.args("record -q -F 999 -e cpu-clock --call-graph dwarf --".split(' ')).arg(program).arg("100"),
-    );
+    let record =
+        Running::start(recorder(&user, &perf, "-F 999 -e cpu-clock --call-graph dwarf").arg(program).arg("100"));
     wait_until("perf has written", || fs::metadata(user.path("perf.data")).is_ok_and(|meta| meta.len() > 3 << 20));
     let target = child_of(record.pid());
     drop(record);
