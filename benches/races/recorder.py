@@ -33,6 +33,12 @@ def summary(bench: Bench, path: Path) -> tuple[int, int, float]:
     return int(line[1]), int(line[2]), 100 - float(line[3])
 
 
+def skipped(bench: Bench, path: Path) -> int:
+    """The samples that the kernel did not take, although there was room for them."""
+    note = re.search(r"the kernel skipped (\d+) samples", shell(f"{bench.ours} dump --summary {path}"))
+    return int(note[1]) if note else 0
+
+
 def own_cost(bench: Bench, recorder: str, command: str) -> Cost:
     """What a recorder takes for a command, apart from the command itself. The shell waits until it is attached."""
     with subprocess.Popen(["sh", "-c", f"sleep 1; {command}"]) as target:
@@ -57,7 +63,7 @@ def on_python(bench: Bench) -> Iterator[Figure]:
         megabytes, (samples, lost, _) = ours().megabytes, summary(bench, dat)
         size = dat.stat().st_size / samples
         return (
-            f"{size:.1f} bytes a sample, {megabytes:.0f} MB, {lost} lost",
+            f"{size:.1f} bytes a sample, {megabytes:.0f} MB, {lost} lost, {skipped(bench, dat)} skipped",
             size <= 30 and megabytes <= 64 and not lost,
         )
 
@@ -65,7 +71,8 @@ def on_python(bench: Bench) -> Iterator[Figure]:
         short = attached(bench, f"{bench.ours} perf -F 20000 -o {dat}", 3).megabytes
         long = attached(bench, f"{bench.ours} perf -F 20000 -o {dat}", 30).megabytes
         samples, lost, _ = summary(bench, dat)
-        return f"{short:.0f} MB and {long:.0f} MB; {lost} lost of {samples}", not lost and long < 1.2 * short
+        text = f"{short:.0f} MB and {long:.0f} MB; {samples} samples, {lost} lost, {skipped(bench, dat)} skipped"
+        return text, not lost and long < 1.2 * short
 
     yield Figure("Python for 5 s at 10 kHz: CPU time to record and name", "15x", cpu_time)
     yield Figure("The same: file, memory and loss", "30 bytes, 64 MB, 0", footprint)

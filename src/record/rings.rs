@@ -109,6 +109,11 @@ impl Rings {
         self.rings.iter().map(|ring| ring.owner().as_fd())
     }
 
+    /// Whether a sample ring may have dropped records that it has not reported.
+    pub(super) fn may_owe_loss(&self) -> bool {
+        self.rings.iter().skip(Lane::Samples as usize).step_by(2).any(Ring::may_owe_loss)
+    }
+
     /// Passes on every record made so far, in time order and in place, and returns the time that they reach.
     ///
     /// A mapping's record is in its ring before any code in it can run. So once the clock has been read, every

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::host::LiveHost;
 use super::plan::{self, Plan};
 use super::sampler::{Setup, Shared};
-use super::streams::{Item, Streams};
+use super::streams::{Item, Streams, Unreported};
 use super::target::Subject;
 use super::{Event, Exit, Options, Target, system};
 use crate::format::id;
@@ -226,7 +226,16 @@ impl Session {
         _ = self.streams.set_sampling(false);
         let stopped = self.drain();
         let pipeline = &mut self.pipeline;
-        pipeline.record(Stamp { time: stopped, ..Stamp::default() }, Record::Lost(self.streams.unreported_lost()));
+        let dropped = match self.streams.unreported() {
+            Unreported::Dropped(count) | Unreported::Skipped(count @ 0) => count,
+            Unreported::Skipped(count) => {
+                pipeline.note(format!(
+                    "the kernel skipped {count} samples while the rings had room, as when a virtual machine's timer is late"
+                ));
+                0
+            }
+        };
+        pipeline.record(Stamp { time: stopped, ..Stamp::default() }, Record::Lost(dropped));
         if self.gaps {
             pipeline.note("records of mappings were lost, so some frames have no names; raise `ulimit -l`".into());
         }

@@ -34,6 +34,14 @@ pub(super) enum Item<'a> {
     Gap,
 }
 
+/// A number of samples that no ring has reported as lost.
+pub(super) enum Unreported {
+    /// A ring was full, and no later record came to report it.
+    Dropped(u64),
+    /// There was room, but the kernel did not take them.
+    Skipped(u64),
+}
+
 /// How a thread came to have its events.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Cover {
@@ -227,11 +235,12 @@ impl Streams {
         result.map_err(|error| Error::io("cannot start or stop an event", error))
     }
 
-    /// The records that were lost too late for a ring to report it.
-    pub(super) fn unreported_lost(&self) -> u64 {
+    /// What the events count as lost beyond what the rings have reported.
+    pub(super) fn unreported(&self) -> Unreported {
         let sampled = self.open.iter().filter(|(slot, _)| *slot > 0);
         let lost: u64 = sampled.filter_map(|(_, descriptor)| Some(descriptor.read().ok()?[1])).sum();
-        lost.saturating_sub(self.reported_lost)
+        let count = lost.saturating_sub(self.reported_lost);
+        if self.rings.may_owe_loss() { Unreported::Dropped(count) } else { Unreported::Skipped(count) }
     }
 
     /// Passes on everything so far in time order, and returns the time that it reaches.

@@ -21,6 +21,9 @@ pub(crate) struct Ring {
     tail: u64,
     /// The head as of the last [`refresh`](Self::refresh).
     head: u64,
+    /// The tail as of then.
+    refreshed_tail: u64,
+    may_owe_loss: bool,
 }
 
 // SAFETY: the mapping belongs to this value alone, and is not tied to a thread.
@@ -37,7 +40,7 @@ impl Ring {
         if base == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        Ok(Self { owner, base: base.cast(), page, size, tail: 0, head: 0 })
+        Ok(Self { owner, base: base.cast(), page, size, tail: 0, head: 0, refreshed_tail: 0, may_owe_loss: false })
     }
 
     pub(crate) fn owner(&self) -> &Descriptor {
@@ -51,8 +54,17 @@ impl Ring {
 
     /// Takes note of the records written so far, and returns how many bytes are free.
     pub(crate) fn refresh(&mut self) -> usize {
-        self.head = self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+        let head = self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+        let most_held = head.wrapping_sub(self.refreshed_tail);
+        let was_full = most_held.saturating_add(u16::MAX.into()) >= self.size as u64;
+        self.may_owe_loss = was_full || self.may_owe_loss && head == self.head;
+        (self.head, self.refreshed_tail) = (head, self.tail);
         self.size - self.unread()
+    }
+
+    /// Whether records may have been dropped with no report so far. The kernel makes one before the next record that fits.
+    pub(crate) fn may_owe_loss(&self) -> bool {
+        self.may_owe_loss
     }
 
     fn unread(&self) -> usize {

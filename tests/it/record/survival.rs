@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use super::programs::{Running, User, namespaces, signal, wait_until, workload};
-use super::recorded::{Recorded, Recorder};
+use super::recorded::{Recorded, Recorder, launch};
 use crate::support::Run;
 
 fn recover(user: &User, name: &str) -> Recorded {
@@ -65,6 +65,14 @@ fn a_limit_on_file_size_is_like_a_full_disk() {
     let said = user.trace_rs("perf -o a.dat --").arg(program).arg("1000").failure();
     assert!(said.contains("`trace-rs recover -i a.dat -o OUT`"), "{said}");
     recover(&User::this(), user.path("a.dat").to_str().unwrap()).assert_split();
+}
+
+#[test]
+fn nothing_is_lost_while_the_rings_have_room() {
+    let Some(program) = workload("split") else { return };
+    // All of these samples fit in one ring, even if the recorder never runs.
+    let recorded = launch("-e cpu-clock -F 20000 --stack-size 0", &program, "0.2");
+    assert!(recorded.samples.len() > 500 && recorded.profile.lost_samples() == 0, "{recorded}");
 }
 
 #[test]
