@@ -113,7 +113,7 @@ fn entry<'py>(py: Python<'py>, frame: &Frame<'_>) -> PyResult<FrameEntry<'py>> {
 }
 
 impl<'py> Runner<'py> {
-    fn entry(&mut self, profile: &Profile, id: FrameId) -> PyResult<&(Bound<'py, PyDict>, Option<Bound<'py, PyDict>>)> {
+    fn entry(&mut self, profile: &Profile, id: FrameId) -> PyResult<&FrameEntry<'py>> {
         self.entries.resize(profile.frame_count(), None);
         match &mut self.entries[id.index()] {
             Some(known) => Ok(known),

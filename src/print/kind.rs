@@ -124,11 +124,17 @@ impl Kinds {
     fn kind_of(&self, event: &EventFormat) -> Kind {
         let (raw, load) = (self.style.is_raw(event), |name| self.kernel.load(event, name));
         let handled = !raw && self.style.is_handled(event);
-        let special = if raw { None } else { self.special_body(event, handled) };
-        let mut kind =
-            Kind::new(&event.name, special.unwrap_or_else(|| Body::Program(self.program(event, raw, handled))));
-        let values = compile::arguments(&event.print_fmt, &event.fields, &self.kernel).unwrap_or_default();
-        kind.excess_steps = values.iter().map(Value::steps).sum::<usize>().saturating_sub(USUAL_STEPS);
+        let arguments = compile::arguments(&event.print_fmt, &event.fields, &self.kernel);
+        let steps: usize = arguments.iter().flatten().map(Value::steps).sum();
+        let program = || self.program(event, &arguments, raw, handled);
+        let body = if handled && self.kernel.profile().is_sample_type(event.id) {
+            Body::Sample((event.system != "perf").then(program), Topic::new())
+        } else {
+            let special = if raw { None } else { self.special_body(event, handled) };
+            special.unwrap_or_else(|| Body::Program(program()))
+        };
+        let mut kind = Kind::new(&event.name, body);
+        kind.excess_steps = steps.saturating_sub(USUAL_STEPS);
         self.costly.fetch_or(kind.excess_steps > 0, Ordering::Relaxed);
         let tasks: &[[&str; 2]] = match (&event.system[..], &event.name[..]) {
             ("sched", "sched_switch") => {
@@ -162,10 +168,6 @@ impl Kinds {
                 return Some(Body::Bprint(builder.finish(), kernel.load(event, "fmt")?, event.field("buf")?.offset));
             }
             _ if !handled => return None,
-            _ if kernel.profile().is_sample_type(event.id) => {
-                let tracepoint = (event.system != "perf").then(|| self.program(event, false, true));
-                return Some(Body::Sample(tracepoint, Topic::new()));
-            }
             ("ftrace", "user_stack") if kernel.has_user_symbols() => {
                 builder.routine(stacks::user_stack(event, kernel)?)
             }
@@ -186,9 +188,8 @@ impl Kinds {
         Builder::new(&self.kernel).format(&compile::arguments(&event.print_fmt, &event.fields, &self.kernel)?)
     }
 
-    fn program(&self, event: &EventFormat, raw: bool, handled: bool) -> Program {
+    fn program(&self, event: &EventFormat, arguments: &Compiled<Vec<Value>>, raw: bool, handled: bool) -> Program {
         let kernel = &self.kernel;
-        let arguments = compile::arguments(&event.print_fmt, &event.fields, kernel);
         let values: &[Value] = arguments.as_deref().unwrap_or_default();
         let mut builder = Builder::new(kernel);
         if raw {
@@ -205,9 +206,8 @@ impl Kinds {
                 Err(_) => builder = Builder::new(kernel),
             }
         }
-        if let Err(reason) = arguments
-            .and_then(|values| if handled { builder.probe_format(event, &values) } else { builder.format(&values) })
-        {
+        let compile = |values| if handled { builder.probe_format(event, values) } else { builder.format(values) };
+        if let Err(reason) = arguments.as_deref().map_err(Clone::clone).and_then(compile) {
             lock(&self.warnings).push(format!("{}:{} is printed as its fields: {reason}", event.system, event.name));
             builder = Builder::new(kernel);
             builder.fields(event, &[]);

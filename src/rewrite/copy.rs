@@ -71,7 +71,7 @@ fn plan(trace: &Trace, target: &Target, buffers: &[(Option<usize>, String)]) -> 
         // That version has one page size, so smaller pages are repacked. trace-cmd reads the top buffer by TRACECLOCK.
         let largest = buffers.iter().map(|buffer| buffer.page_size).fold(0, u32::max);
         buffers.iter_mut().for_each(|buffer| buffer.page_size = largest);
-        buffers[0].clock = clock.or(buffers[0].clock.take());
+        buffers[0].clock = clock.clone().or(buffers[0].clock.take());
     }
     let Target { version, compression, .. } = *target;
     let settings = Settings {
@@ -83,7 +83,7 @@ fn plan(trace: &Trace, target: &Target, buffers: &[(Option<usize>, String)]) -> 
     };
     let header = crate::format::Header { long_size: trace.header().long_size, ..settings.header() };
     let sections = sections(trace, &settings, target.only_valid_records);
-    let options = options(trace, version).chain(target.extra_options.iter().cloned()).collect();
+    let options = options(trace, version, clock).chain(target.extra_options.iter().cloned()).collect();
     let budget = Some(limits::OUTPUT_BYTES.budget("bytes of output", trace.size()));
     Plan { header, cpus: trace.cpus(), sections, options, buffers, latency: trace.is_latency(), budget }
 }
@@ -141,9 +141,8 @@ fn stand_in_format(id: u16) -> String {
 }
 
 /// The options that are sound and hold no offset. Version 7 has only options for the clock and the count of CPUs.
-fn options(trace: &Trace, version: Version) -> impl Iterator<Item = RawOption> {
-    let (endian, clock) =
-        (trace.layout().endian, trace.clock_name().filter(|clock| clock.len() <= limits::LABEL_BYTES));
+fn options(trace: &Trace, version: Version, clock: Option<String>) -> impl Iterator<Item = RawOption> {
+    let endian = trace.layout().endian;
     let count = TraceOption::CpuCount(trace.cpus()).encode(endian);
     let has_count = trace.raw_options().iter().any(|option| option.true_id() == id::CPUCOUNT);
     let added = (!has_count && version == Version::V7).then(|| count.clone());

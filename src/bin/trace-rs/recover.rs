@@ -63,7 +63,8 @@ fn from_trace(trace: &Trace, args: &Args) -> Result<()> {
         return Err(Error::damaged(format!("no event of {} can be recovered", trace.name())));
     }
     let output = input::create_output(&args.output, &[args.input.path()], trace.access())?;
-    rewrite::convert(trace, output, &Target { only_valid_records: true, ..Target::like(trace) })?;
+    let only_valid_records = !trace.damage().is_empty();
+    rewrite::convert(trace, output, &Target { only_valid_records, ..Target::like(trace) })?;
     let state = if input::report_damage(trace) { "" } else { "no damage was found; " };
     input::warn(format_args!("{state}recovered {count} events to {}", args.output.display()));
     Ok(())

@@ -195,10 +195,16 @@ impl Row<'_> {
 }
 
 impl Args {
+    fn most_rows(&self) -> usize {
+        match self.limit.unwrap_or(if self.tree || self.json { 0 } else { 30 }) {
+            0 => usize::MAX,
+            limit => limit,
+        }
+    }
+
     fn rows<'a>(&self, tree: &'a CallTree, base: Option<&'a CallTree>, budget: &Budget) -> Result<Vec<Row<'a>>> {
         let mut rows = if self.tree { self.tree_rows(tree, base, budget)? } else { self.flat_rows(tree, base)? };
-        let limit = self.limit.unwrap_or(if self.tree || self.json { 0 } else { 30 });
-        rows.truncate(if limit == 0 { usize::MAX } else { limit });
+        rows.truncate(self.most_rows());
         let indent = |row: &Row<'_>| if self.json { 0 } else { 2 * row.depth.unwrap_or(0) };
         budget.spend(rows.iter().map(|row| row.name.len() + row.file.len() + indent(row)).sum()).map(|()| rows)
     }
@@ -215,9 +221,7 @@ impl Args {
             });
             Row { depth: Some(depth), kind: node.kind, base, ..row(tree, label, node.own, node.total) }
         });
-        let shown = rows
-            .filter(|row| row.total_percent >= least)
-            .take(self.limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX));
+        let shown = rows.filter(|row| row.total_percent >= least).take(self.most_rows());
         shown.map(|row| budget.spend(size_of_val(&row)).map(|()| row)).collect()
     }
 
