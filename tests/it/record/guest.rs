@@ -22,7 +22,7 @@ fn in_guest(options: &[&str], files: &[PathBuf], script: &str) -> Option<User> {
 }
 
 fn read(user: &User, name: &str) -> Recorded {
-    Recorded::read(&user.path(&format!("{name}.dat")), String::new())
+    Recorded { is_emulated: true, ..Recorded::read(&user.path(&format!("{name}.dat")), String::new()) }
 }
 
 /// The percentage of a program's samples for which something holds.
@@ -52,7 +52,7 @@ fn the_whole_machine_with_its_modules_bpf_programs_and_cpus_that_go() {
     let Some(user) = in_guest(&[], &files, script) else { return };
 
     let all = read(&user, "all");
-    assert!((45.0..75.0).contains(&percent_of(&all, "split-nofp", |seen| seen.has("main;outer;hot60"))), "{all}");
+    assert!((35.0..85.0).contains(&percent_of(&all, "split-nofp", |seen| seen.has("main;outer;hot60"))), "{all}");
     assert!(percent_of(&all, "deep", |seen| seen.has("recurse_small;bottom") && seen.is_rooted()) > 95.0, "{all}");
     assert!(all.cpu().all(|seen| !seen.has("hot60") || seen.sample.cpu == 0));
     let one = read(&user, "one");

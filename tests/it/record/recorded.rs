@@ -45,12 +45,18 @@ impl Seen {
     }
 }
 
+fn percent(samples: Vec<&Seen>, holds: impl Fn(&Seen) -> bool) -> f64 {
+    100.0 * samples.iter().filter(|seen| holds(seen)).count() as f64 / samples.len() as f64
+}
+
 /// The samples of a file, and what was said when it was made.
 pub struct Recorded {
     pub trace: Trace,
     pub profile: Profile,
     pub samples: Vec<Seen>,
     pub said: String,
+    /// An emulated CPU counts the time that its host keeps it waiting, and takes no samples then.
+    pub is_emulated: bool,
 }
 
 impl Recorded {
@@ -74,7 +80,7 @@ impl Recorded {
         }
         drop(events);
         assert!(trace.damage().is_empty(), "{:?}", trace.damage());
-        Self { trace, profile, samples, said }
+        Self { trace, profile, samples, said, is_emulated: false }
     }
 
     /// Runs a command that must succeed and write `trace.dat` in its folder.
@@ -92,15 +98,34 @@ impl Recorded {
 
     /// The percentage of them for which something holds.
     pub fn percent(&self, holds: impl Fn(&Seen) -> bool) -> f64 {
-        100.0 * self.cpu().filter(|seen| holds(seen)).count() as f64 / self.cpu().count() as f64
+        percent(self.cpu().collect(), holds)
     }
 
-    /// Asserts a percentage, give or take four standard deviations and the workloads' own overhead.
+    /// The samples of CPU time that a workload's truth is about. It leaves out starting and ending processes and page
+    /// faults, which take long on a virtual machine whose memory is cold.
+    #[track_caller]
+    fn work(&self) -> Vec<&Seen> {
+        let mut starts = BTreeMap::new();
+        // `split` begins with `hot60`, which shows also where its stacks are cut.
+        for seen in self.cpu().filter(|seen| seen.has("main") || seen.has("hot60")) {
+            starts.entry((seen.sample.tid, &seen.thread)).or_insert(seen.sample.time);
+        }
+        let is_work = |seen: &&Seen| {
+            starts.get(&(seen.sample.tid, &seen.thread)).is_none_or(|&start| seen.sample.time >= start)
+                && ![IN_KERNEL, "do_execveat_common", "do_exit", "handle_mm_fault"].iter().any(|name| seen.has(name))
+        };
+        let work: Vec<_> = self.cpu().filter(is_work).collect();
+        assert!(work.len() >= 100 && work.len() * 2 > self.cpu().count(), "too few samples of the work\n{self}");
+        work
+    }
+
+    /// Asserts a percentage of the work, give or take four standard deviations and the workloads' own overhead.
     #[track_caller]
     pub fn assert_share_of(&self, what: &str, truth: f64, holds: impl Fn(&Seen) -> bool) {
-        let (count, found) = (self.cpu().count() as f64, self.percent(holds));
-        let allowed = 1.0 + 0.04 * truth + 4.0 * (truth * (100.0 - truth) / count).sqrt();
-        assert!(count >= 100.0, "too few samples\n{self}");
+        let work = self.work();
+        let (count, found) = (work.len() as f64, percent(work, holds));
+        let stalls = if self.is_emulated { truth.min(100.0 - truth) / 2.0 } else { 0.0 };
+        let allowed = 1.0 + 0.04 * truth + stalls + 4.0 * (truth * (100.0 - truth) / count).sqrt();
         assert!((found - truth).abs() <= allowed, "{what} has {found:.1}%, not {truth}%\n{self}");
     }
 
@@ -120,7 +145,9 @@ impl Recorded {
 
     #[track_caller]
     pub fn assert_rooted(&self) {
-        let rooted = self.percent(Seen::is_rooted);
+        // What perf stores of an exec, or of a C library that starts without frame pointers, does not lead to a root.
+        let is_from_perf = self.trace.clock_name().is_some_and(|clock| clock == "perf");
+        let rooted = percent(if is_from_perf { self.work() } else { self.cpu().collect() }, Seen::is_rooted);
         assert!(rooted >= 99.0, "{rooted:.1}% of the stacks reach their root\n{self}");
     }
 
