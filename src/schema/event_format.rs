@@ -68,6 +68,12 @@ impl EventFormat {
         let common = self.fields.iter().take_while(|field| field.is_common()).count();
         &self.fields[common..]
     }
+
+    /// Whether its fields mean nothing without the trace's printk table.
+    #[cfg(any(feature = "export", feature = "arrow"))]
+    pub(crate) fn needs_printk(&self) -> bool {
+        self.system == "ftrace" && matches!(self.name.as_str(), "bprint" | "bputs")
+    }
 }
 
 /// The text of a `format` file. `fields` are a declaration, a size and a sign each, and follow each other.

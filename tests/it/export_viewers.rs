@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use trace_rs::Trace;
-use trace_rs::format::{Encoder, Endian, Metadata};
+use trace_rs::format::{Encoder, Endian, Metadata, RawOption, id};
 use trace_rs::profile::Count;
 use trace_rs::write::{BufferId, Settings};
 
@@ -168,6 +168,91 @@ fn perfetto_draws_calls_markers_and_frequencies() {
         query("select name, ts, value from counter c join cpu_counter_track t on track_id = t.id"),
         "cpufreq 600 800000"
     );
+}
+
+/// A `sched_switch` whose format names the bits of its state so, and the payload of one between two threads.
+fn switches(letters: &str) -> (Metadata, impl Fn(u32, u64, u32) -> Vec<u8>) {
+    let fields = [
+        ("char prev_comm[16]", 16, false),
+        ("pid_t prev_pid", 4, true),
+        ("int prev_prio", 4, true),
+        ("long prev_state", 8, true),
+        ("char next_comm[16]", 16, false),
+        ("pid_t next_pid", 4, true),
+        ("int next_prio", 4, true),
+    ];
+    let names: Vec<_> =
+        letters.chars().zip(0..).map(|(letter, bit)| format!("{{ {}, \"{letter}\" }}", 1 << bit)).collect();
+    let text = format!(r#""%s", __print_flags(REC->prev_state, "|", {})"#, names.join(", "));
+    let mut metadata = Metadata::default();
+    metadata.add_format("sched", made::format("sched_switch", 60, &fields, &text));
+    (metadata, |from, state, to| {
+        let (mut out, name) = (Encoder::new(Endian::Little), b"worker\0\0\0\0\0\0\0\0\0\0");
+        out.bytes(name).u32(from).u32(120).u64(state).bytes(name).u32(to).u32(120);
+        made::payload(Endian::Little, 60, from, &out.take())
+    })
+}
+
+#[test]
+fn perfetto_shows_the_states_that_each_kernel_means() {
+    // The letters of Linux 6.12 and of 3.10, with the bits of: asleep, parked, a zombie, and preempted.
+    let (new, old) = (("SDTtXZPI", [1, 0x40, 0x20, 0x100]), ("SDTtZXxKWP", [1, 0x200, 0x10, 0x400]));
+    for ((letters, states), release) in [(new, Some("6.12.0")), (new, None), (old, Some("3.10.0")), (old, None)] {
+        let (folder, (mut metadata, switch)) = (scratch(), switches(letters));
+        let uname = release.map(|release| format!("Linux host {release} x86_64\0").into_bytes());
+        metadata.options.extend(uname.map(|data| RawOption { id: id::UNAME, data }));
+        let path = folder.path().join("t.dat");
+        let mut writer = made::writer(&path, Settings::default());
+        for (state, tid) in [1].into_iter().chain(states).zip(10..) {
+            writer.event(BufferId::TOP, 0, 100 * u64::from(tid), &switch(tid, state, tid + 1)).unwrap();
+        }
+        writer.finish(metadata).unwrap();
+        let Some(query) = in_perfetto(&path) else { return };
+        let ends = query("select end_state from sched where dur > 0 order by ts");
+        assert_eq!(ends, "S\nP\nZ\nR+", "{letters} {release:?}");
+    }
+}
+
+#[test]
+fn perfetto_draws_a_tracepoint_once_that_two_instances_recorded() {
+    let (folder, (metadata, switch)) = (scratch(), switches("SDTtXZPI"));
+    let path = folder.path().join("t.dat");
+    let mut writer = made::writer(&path, Settings::default());
+    let second = writer.add_buffer("second", "local", 4096).unwrap();
+    for tid in 10..14 {
+        writer.event(BufferId::TOP, 0, 100 * u64::from(tid), &switch(tid, 1, tid + 1)).unwrap();
+        writer.event(second, 0, 100 * u64::from(tid) + 5, &switch(tid, 1, tid + 1)).unwrap();
+    }
+    writer.finish(metadata).unwrap();
+    let Some(query) = in_perfetto(&path) else { return };
+    assert_eq!(query("select count(*) from ftrace_event where name = 'sched_switch'"), "8");
+    assert_eq!(
+        query("select tid, dur from sched join thread using (utid) order by ts"),
+        "11 100\n12 100\n13 100\n14 -1"
+    );
+}
+
+#[test]
+fn perfetto_follows_the_renames_and_calls_of_the_newest_kernels() {
+    let folder = scratch();
+    let path = folder.path().join("t.dat");
+    let mut metadata = Metadata { kallsyms: b"1000 T outer\n2000 T end\n".to_vec(), ..Metadata::default() };
+    let call = [("unsigned long func", 8, false), ("int depth", 4, true)];
+    let names = [("char oldcomm[16]", 16, false), ("char newcomm[16]", 16, false)];
+    metadata.add_format("ftrace", made::format("fgraph_retaddr_entry", 12, &call, r#""""#));
+    metadata.add_format("ftrace", made::format("funcgraph_exit", 10, &call, r#""""#));
+    metadata.add_format("task", made::format("task_rename", 70, &names, r#""""#));
+    let call = Encoder::new(Endian::Little).u64(0x1000).u32(0).take();
+    let events = [(70, format!("{:\0<16}{:\0<16}", "before", "after").into_bytes()), (12, call.clone()), (10, call)];
+    let mut writer = made::writer(&path, Settings::default());
+    for ((type_id, rest), time) in events.iter().zip(1..) {
+        writer.event(BufferId::TOP, 0, time * 100, &made::payload(Endian::Little, *type_id, 5, rest)).unwrap();
+    }
+    writer.finish(metadata).unwrap();
+    let Some(query) = in_perfetto(&path) else { return };
+    let slices = "select s.name, dur, tid, t.name from slice s join thread_track k on track_id = k.id join thread t using (utid)";
+    assert_eq!(query(slices), "outer 100 5 after");
+    assert_eq!(query("select tid from thread where name = 'after'"), "5");
 }
 
 fn counts(folder: &Path) -> std::path::PathBuf {

@@ -2,8 +2,9 @@
 
 use std::sync::OnceLock;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
+use super::states::States;
 use super::{STATE_CLEARED, check_batch_bytes, field, packet, sequence};
 use crate::export::protobuf::Message;
 use crate::print::{Printer, Style};
@@ -15,10 +16,14 @@ use crate::{Event, Events, Result, Trace};
 
 const SCHED_WAKING: u32 = 20;
 const GENERIC: u32 = 327;
+/// The number of `prev_state` in its message.
+const PREV_STATE: u32 = 4;
+/// How many of the first events show which types each stream has.
+const SURVEYED: usize = 100_000;
 const WAKEUP_FIELDS: &str = "comm pid prio success target_cpu";
 
 /// The events that Perfetto draws something for: the field of `FtraceEvent`, and the fields of that message from 1 up.
-const NATIVE: [(&str, u32, &str); 17] = [
+const NATIVE: [(&str, u32, &str); 18] = [
     ("print", 3, "ip buf"),
     ("sched_switch", 4, "prev_comm prev_pid prev_prio prev_state next_comm next_pid next_prio"),
     ("cpu_frequency", 11, "state cpu_id"),
@@ -35,6 +40,7 @@ const NATIVE: [(&str, u32, &str); 17] = [
     ("task_rename", 236, "pid oldcomm newcomm oom_score_adj"),
     ("sched_process_free", 240, "comm pid prio"),
     ("funcgraph_entry", 437, "depth func"),
+    ("fgraph_retaddr_entry", 437, "depth func"),
     ("funcgraph_exit", 438, "calltime depth func overrun rettime"),
 ];
 
@@ -45,6 +51,7 @@ enum Shape<'a> {
         messages: Vec<u32>,
         fields: Vec<(u32, &'a Field)>,
         function: Option<&'a Field>,
+        states: Option<States>,
     },
     /// A marker's text, and its shapes for when Perfetto can parse that and for when it would count an error.
     Marker(&'a Field, Box<[Self; 2]>),
@@ -60,7 +67,10 @@ pub(super) struct Bundles<'a> {
     trace: &'a Trace,
     profile: &'a Profile,
     addresses: AddressNames,
-    shapes: Vec<OnceLock<Shape<'a>>>,
+    /// For each type, its shape where it is drawn, and where it only repeats another buffer's event.
+    shapes: Vec<[OnceLock<Box<Shape<'a>>>; 2]>,
+    /// The types and streams that do so.
+    repeats: HashSet<(u16, usize)>,
     /// Perfetto follows only `sched_waking`, so in a trace without it each `sched_wakeup` is written as one too.
     lacks_waking: bool,
 }
@@ -77,28 +87,37 @@ pub(super) struct Scratch {
 
 impl<'a> Bundles<'a> {
     pub fn new(trace: &'a Trace, profile: &'a Profile, mut events: Events) -> Self {
-        let [wakeup, waking] =
-            ["sched_wakeup", "sched_waking"].map(|name| trace.formats().find(name).map(|format| format.id));
-        let types = std::iter::from_fn(|| events.next_readable().map(|event| Some(event.type_id())))
-            .take(if waking.is_some() { 100_000 } else { 0 });
-        let lacks_waking = !types.filter(|&id| id == wakeup || id == waking).take(100).any(|id| id == waking);
-        let shapes = std::iter::repeat_with(OnceLock::new).take(trace.formats().id_limit()).collect();
-        Self { trace, profile, addresses: AddressNames::new(trace, profile), shapes, lacks_waking }
+        let id = |name| trace.formats().find(name).map(|format| format.id);
+        let (wakeup, waking, has_instances) = (id("sched_wakeup"), id("sched_waking"), trace.buffers().len() > 1);
+        let (mut counts, mut wakeups, mut lacks_waking) = (HashMap::default(), 0, true);
+        for _ in 0..SURVEYED {
+            let is_settled = !has_instances && (waking.is_none() || !lacks_waking || wakeups >= 100);
+            let Some(event) = events.next_readable().filter(|_| !is_settled) else { break };
+            lacks_waking &= Some(event.type_id()) != waking;
+            wakeups += usize::from(Some(event.type_id()) == wakeup);
+            *counts.entry((event.type_id(), event.cpu(), event.stream_index())).or_default() += 1;
+        }
+        let shapes = std::iter::repeat_with(Default::default).take(trace.formats().id_limit()).collect();
+        let (addresses, repeats) = (AddressNames::new(trace, profile), repeats(trace, counts));
+        Self { trace, profile, addresses, shapes, repeats, lacks_waking }
     }
 
-    fn shape(&self, format: &'a EventFormat) -> Shape<'a> {
+    fn shape(&self, format: &'a EventFormat, is_repeat: bool) -> Shape<'a> {
         if self.profile.is_own_type(format.id) && (self.profile.is_sample_type(format.id) || format.name == "counter") {
             return Shape::Elsewhere;
         }
-        let of_kernel = matches!(format.system.as_str(), "ftrace" | "sched" | "power" | "irq" | "task");
-        if let Some(&(name, message, fields)) = NATIVE.iter().find(|native| of_kernel && native.0 == format.name) {
+        let is_drawn = !is_repeat && matches!(format.system.as_str(), "ftrace" | "sched" | "power" | "irq" | "task");
+        if let Some(&(name, message, fields)) = NATIVE.iter().find(|native| is_drawn && native.0 == format.name) {
+            // Some kernels leave the pid out of `task_rename`.
+            let field = |name| format.field(name).or_else(|| format.field("common_pid").filter(|_| name == "pid"));
             let fields =
-                (1..).zip(fields.split(' ')).filter_map(|(number, name)| Some((number, format.field(name)?))).collect();
+                (1..).zip(fields.split(' ')).filter_map(|(number, name)| Some((number, field(name)?))).collect();
             let also = (name == "sched_wakeup" && self.lacks_waking).then_some(SCHED_WAKING);
             let native = Shape::Native {
                 messages: [message].into_iter().chain(also).collect(),
                 fields,
                 function: format.field("func"),
+                states: States::new(self.trace, format),
             };
             return match format.field("buf") {
                 Some(text) => Shape::Marker(text, [native, Self::generic(format)].into()),
@@ -111,7 +130,7 @@ impl<'a> Bundles<'a> {
     fn generic(format: &'a EventFormat) -> Shape<'a> {
         let encoded = |name: &str| std::mem::take(&mut Message::default().bytes(1, name).0);
         let fields = format.distinct_names(&[]).iter().map(|name| encoded(name)).zip(format.own_fields()).collect();
-        let needs_text = format.system == "ftrace" && matches!(format.name.as_str(), "bprint" | "bputs" | "function");
+        let needs_text = format.needs_printk() || format.system == "ftrace" && format.name == "function";
         Shape::Generic { name: encoded(&format.name), fields, needs_text }
     }
 
@@ -172,18 +191,23 @@ impl<'a> Bundles<'a> {
             let (name, bytes) = (format!("type_{type_id}"), list(data.iter().map(|&byte| byte.into())));
             return wrap(out, event, GENERIC, |out| text_field(out.bytes(1, name), "data", bytes.as_bytes()));
         };
-        let shape = match self.shapes[usize::from(type_id)].get_or_init(|| self.shape(format)) {
+        let is_repeat = self.repeats.contains(&(type_id, event.stream_index()));
+        let shape = &self.shapes[usize::from(type_id)][usize::from(is_repeat)];
+        let shape = match &**shape.get_or_init(|| self.shape(format, is_repeat).into()) {
             Shape::Marker(text, shapes) => &shapes[usize::from(super::atrace_arguments(text.text(data)).is_none())],
             shape => shape,
         };
         match shape {
             Shape::Elsewhere | Shape::Marker(..) => {}
-            Shape::Native { messages, fields, function } => {
+            Shape::Native { messages, fields, function, states } => {
                 functions.extend(function.map(|function| function.unsigned(data)));
                 for &message in messages {
                     wrap(out, event, message, |out| {
-                        fields.iter().fold(out, |out, &(number, field)| match field.value(data) {
-                            Value::Text(text) => out.text(number, text),
+                        fields.iter().fold(out, |out, &(number, field)| match (field.value(data), states) {
+                            (Value::Text(text), _) => out.text(number, text),
+                            (_, Some(states)) if number == PREV_STATE => {
+                                out.number(number, states.translate(field.unsigned(data)))
+                            }
                             _ => out.number(number, field.integer(data) as u64),
                         })
                     });
@@ -222,6 +246,16 @@ impl<'a> Bundles<'a> {
             }),
         }
     }
+}
+
+/// A tracepoint that is on in two buffers is in both, and Perfetto must draw it once. For each type and CPU, this gives
+/// the streams besides the one that has most of it. ftrace's own events go to one buffer only.
+fn repeats(trace: &Trace, counts: HashMap<(u16, u32, usize), u32>) -> HashSet<(u16, usize)> {
+    let is_tracepoint = |id| trace.formats().get(id).is_some_and(|format| format.system != "ftrace");
+    let ranked = counts.into_iter().map(|((id, cpu, stream), count)| ((id, cpu), !count, stream));
+    let mut ranked: Vec<_> = ranked.filter(|entry| is_tracepoint(entry.0.0)).collect();
+    ranked.sort_unstable();
+    ranked.chunk_by(|a, b| a.0 == b.0).flat_map(|same| &same[1..]).map(|&((id, _), _, stream)| (id, stream)).collect()
 }
 
 /// An `FtraceEvent` that holds one message.

@@ -2,6 +2,7 @@
 
 mod ftrace;
 mod samples;
+mod states;
 mod tracks;
 
 use std::io::Write;
@@ -87,10 +88,17 @@ fn check_batch_bytes(bytes: usize) -> Result<()> {
     limits::check("bytes in a batch of packets", bytes as u64, limits::BATCH_BYTES)
 }
 
-/// Perfetto needs the kernel's release to read the states of threads.
+/// The system, release and machine that the trace states.
+fn uname(trace: &Trace) -> Option<[&[u8]; 3]> {
+    let TraceOption::Uname(text) = trace.options_with(&[id::UNAME]).next()? else { return None };
+    let [system, _, release, machine] = text.splitn(4, |&byte| byte == b' ').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some([system, release, machine])
+}
+
 fn system_info(trace: &Trace, out: &mut Message) {
-    let Some(TraceOption::Uname(text)) = trace.options_with(&[id::UNAME]).next() else { return };
-    let [system, _, release, machine] = text.splitn(4, |&byte| byte == b' ').collect::<Vec<_>>()[..] else { return };
+    let Some([system, release, machine]) = uname(trace) else { return };
     packet(out, sequence::TRACKS, |out| {
         out.nested(field::SYSTEM_INFO, |out| out.nested(1, |out| out.text(1, system).text(3, release).text(4, machine)))
     });

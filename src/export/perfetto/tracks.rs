@@ -26,7 +26,7 @@ enum Track {
 
 #[derive(Default)]
 struct Thread {
-    /// Whether a context switch has named it.
+    /// Whether its birth or a context switch has named it.
     named: bool,
     /// Its process, if a marker or a stack has told it.
     pid: Option<u32>,
@@ -36,6 +36,8 @@ pub(super) struct Tracks {
     ids: HashMap<Track, u64>,
     marker: Option<(u16, Field)>,
     switch: Option<u16>,
+    /// The event that tells of a new task, and its field for that task.
+    birth: Option<(u16, Field)>,
     threads: HashMap<i32, Thread>,
     /// The thread of the last event.
     last: i32,
@@ -43,10 +45,11 @@ pub(super) struct Tracks {
 
 impl Tracks {
     pub fn new(trace: &Trace) -> Self {
-        let marker =
-            trace.formats().find("ftrace/print").and_then(|format| Some((format.id, format.field("buf")?.clone())));
+        let field =
+            |event, name| trace.formats().find(event).and_then(|format| Some((format.id, format.field(name)?.clone())));
+        let (marker, birth) = (field("ftrace/print", "buf"), field("task/task_newtask", "pid"));
         let switch = trace.formats().find("sched_switch").map(|format| format.id);
-        Self { ids: HashMap::default(), marker, switch, threads: HashMap::default(), last: 0 }
+        Self { ids: HashMap::default(), marker, switch, birth, threads: HashMap::default(), last: 0 }
     }
 
     /// Names a profile's processes and threads.
@@ -75,6 +78,9 @@ impl Tracks {
         if tid != self.last || Some(type_id) == self.switch {
             self.threads.entry(tid).or_default().named |= Some(type_id) == self.switch;
             self.last = tid;
+        }
+        if let Some((_, child)) = self.birth.as_ref().filter(|birth| birth.0 == type_id) {
+            self.threads.entry(child.integer(event.data()) as i32).or_default().named = true;
         }
         if let Some(lost) = event.lost() {
             let name = lost.count().map_or("Events lost".to_owned(), |count| format!("{count} events lost"));
