@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Write;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -64,29 +65,27 @@ fn unescape(mut word: &[u8]) -> String {
     }
 }
 
-/// What a look-up finds. The names are fetched only when they are asked for.
+/// What a look-up finds.
 #[derive(Clone, Copy)]
 pub struct Symbol<'a> {
     /// Where the function starts in the process.
     pub vma_start: u64,
     /// The address that was looked up.
     pub vma_near: u64,
-    file: u32,
-    name: u32,
-    names: &'a [Box<str>],
+    function: &'a Function,
 }
 
 impl<'a> Symbol<'a> {
     /// The program or library.
     #[inline]
     pub fn file(&self) -> &'a str {
-        &self.names[self.file as usize]
+        &self.function.file
     }
 
     /// The function that holds the address, not one that is inlined there.
     #[inline]
     pub fn name(&self) -> &'a str {
-        &self.names[self.name as usize]
+        &self.function.name
     }
 }
 
@@ -96,21 +95,33 @@ impl std::fmt::Debug for Symbol<'_> {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Entry {
+struct Function {
     start: u64,
-    file: u32,
-    name: u32,
+    file: Arc<str>,
+    name: Arc<str>,
 }
 
+impl Function {
+    #[inline]
+    fn at(&self, address: u64) -> Symbol<'_> {
+        Symbol { vma_start: self.start, vma_near: address, function: self }
+    }
+}
+
+/// A process and an address. It is packed, so that with the place of its function it takes 16 bytes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(Rust, packed(4))]
+struct Key(u32, u64);
+
 /// What an address held from each time on.
-type History = Vec<(u64, Option<Entry>)>;
+type History = Vec<(u64, Option<Function>)>;
 
 /// The symbols and mappings of a trace's processes. A look-up is one hash probe, and allocates nothing.
 #[derive(Default)]
 pub struct Symbols {
-    names: Vec<Box<str>>,
-    entries: HashMap<(u32, u64), Entry>,
+    functions: Vec<Function>,
+    /// Places in `functions`.
+    entries: HashMap<Key, u32>,
     /// For each address that held several things in turn.
     histories: HashMap<(u32, u64), History>,
     /// For each process, its mappings by start.
@@ -135,9 +146,8 @@ impl Symbols {
         symbols.mappings.values_mut().for_each(|mappings| mappings.sort_by_key(|mapping| mapping.start));
         let mut known = HashMap::default();
         for (pid, time, frame) in profile.reused_addresses() {
-            let mut name =
-                |name| *known.entry(name).or_insert_with(|| add_name(&mut symbols.names, String::from(name)));
-            let entry = frame.function.map(|function| Entry {
+            let mut name = |name| Arc::clone(known.entry(name).or_insert_with(|| Arc::from(name)));
+            let entry = frame.function.map(|function| Function {
                 start: frame.function_start,
                 file: name(frame.module.path.as_str()),
                 name: name(function),
@@ -160,7 +170,7 @@ impl Symbols {
         let (pid, count) = head.ok_or_else(|| malformed(1))?;
         limits::check("symbols", (self.entries.len() as u64).saturating_add(count as u64), limits::TABLE_ENTRIES)?;
         self.entries.reserve(count.min(text.len() / 8));
-        let (mut known, mut seen, mut first_bad) = (HashMap::default(), 0, None);
+        let (mut known, mut previous, mut seen, mut first_bad) = (HashMap::default(), None, 0, None);
         for line in lines.take(count + 1) {
             seen += 1;
             let mut words = line.splitn(4, |&byte| byte == b' ');
@@ -169,8 +179,12 @@ impl Symbols {
                 first_bad.get_or_insert(seen + 1);
                 continue;
             };
-            let mut name = |word| *known.entry(word).or_insert_with(|| add_name(&mut self.names, unescape(word)));
-            self.entries.insert((pid, near), Entry { start, file: name(file), name: name(function) });
+            // The lines are sorted by address, so those of a function are together.
+            if previous.replace((start, function, file)) != previous {
+                let mut name = |word| Arc::clone(known.entry(word).or_insert_with(|| Arc::from(unescape(word))));
+                self.functions.push(Function { start, file: name(file), name: name(function) });
+            }
+            self.entries.insert(Key(pid, near), self.functions.len() as u32 - 1);
         }
         first_bad.map_or(Ok(()), |number| Err(malformed(number)))?;
         if seen != count {
@@ -179,28 +193,23 @@ impl Symbols {
         Ok(())
     }
 
-    #[inline]
-    fn symbol(&self, entry: &Entry, address: u64) -> Symbol<'_> {
-        Symbol { vma_start: entry.start, vma_near: address, file: entry.file, name: entry.name, names: &self.names }
-    }
-
     /// The symbol of an address that is in one of the process's stacks. If the address was reused, its last.
     #[inline]
     pub fn lookup(&self, pid: u32, address: u64) -> Option<Symbol<'_>> {
-        self.entries.get(&(pid, address)).map(|entry| self.symbol(entry, address))
+        self.entries.get(&Key(pid, address)).map(|&place| self.functions[place as usize].at(address))
     }
 
     /// The symbol that the address had at a time, by the last sample that saw it then.
     pub fn lookup_at(&self, pid: u32, address: u64, time: u64) -> Option<Symbol<'_>> {
         let Some(history) = self.histories.get(&(pid, address)) else { return self.lookup(pid, address) };
         let (_, entry) = &history[history.partition_point(|held| held.0 <= time).saturating_sub(1)];
-        entry.as_ref().map(|entry| self.symbol(entry, address))
+        entry.as_ref().map(|function| function.at(address))
     }
 
     /// For an address that held several things in turn: when each was first seen, and its symbol. Otherwise nothing.
     pub fn history(&self, pid: u32, address: u64) -> impl Iterator<Item = (u64, Option<Symbol<'_>>)> {
         let history = self.histories.get(&(pid, address)).into_iter().flatten();
-        history.map(move |(time, entry)| (*time, entry.as_ref().map(|entry| self.symbol(entry, address))))
+        history.map(move |(time, entry)| (*time, entry.as_ref().map(|function| function.at(address))))
     }
 
     /// The mapping that holds an address.
@@ -238,9 +247,4 @@ impl Symbols {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
-}
-
-fn add_name(names: &mut Vec<Box<str>>, name: String) -> u32 {
-    names.push(name.into());
-    names.len() as u32 - 1
 }

@@ -248,7 +248,8 @@ impl Dump<'_> {
         let (mut text, endian) = (Vec::new(), self.trace.layout().endian);
         let add = |text: &mut Vec<u8>, shown: bool, bytes: &[u8]| {
             if shown {
-                text.extend(until_nul(bytes).iter().chain(b"\n"));
+                text.extend_from_slice(until_nul(bytes));
+                text.push(b'\n');
             }
         };
         self.trace.view(section, |view| {
