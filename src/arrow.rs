@@ -13,7 +13,7 @@ use crate::metered::event_limit;
 use crate::print::{Printer, Style};
 use crate::profile::addresses::AddressNames;
 use crate::profile::{NameLearner, Profile, Sample, StackId};
-use crate::schema::{Field, FieldKind};
+use crate::schema::{EventFormat, Field, FieldKind};
 use crate::{Error, Event, Events, Result, Trace};
 
 /// The columns that tables have besides their events' fields.
@@ -55,6 +55,7 @@ pub(crate) struct Rows {
     payloads: Vec<u8>,
     /// Each row's thread name and, for the few types that need it, its text.
     texts: String,
+    has_text: Option<bool>,
     /// The rows that follow a loss, and its count or -1.
     losses: Vec<(usize, i64)>,
     samples: Vec<Sample>,
@@ -76,18 +77,11 @@ struct Row {
 pub(crate) struct Collector {
     pub names: NameLearner,
     printer: Printer,
-    /// The types whose fields mean nothing without the trace's printk table.
-    printed: Vec<u16>,
 }
 
 impl Collector {
     pub fn new(trace: &Trace) -> Self {
-        let printed = ["ftrace/bprint", "ftrace/bputs"].iter().filter_map(|name| Some(trace.formats().find(name)?.id));
-        Self {
-            names: NameLearner::new(trace),
-            printer: Printer::new(trace, Style::default()),
-            printed: printed.collect(),
-        }
+        Self { names: NameLearner::new(trace), printer: Printer::new(trace, Style::default()) }
     }
 
     /// Adds an event to the rows of its type, and gives the bytes that it adds.
@@ -110,7 +104,7 @@ impl Collector {
         let comm_start = rows.texts.len() as u32;
         rows.texts += tables.profile.thread_name(pid as u32, time).unwrap_or_else(|| self.names.get(pid));
         let text_start = rows.texts.len() as u32;
-        if self.printed.contains(&rows.type_id) {
+        if *rows.has_text.get_or_insert_with(|| event.format().is_some_and(EventFormat::needs_printk)) {
             rows.texts += &String::from_utf8_lossy(self.printer.text(event));
         }
         rows.payloads.extend_from_slice(data);
@@ -151,11 +145,21 @@ fn strings<S: AsRef<str>>(values: impl ExactSizeIterator<Item = S>) -> ArrayRef 
     Arc::new(column.finish())
 }
 
-/// Integers in the field's own type. A `long` has 64 bits on every machine, so that their tables can be read as one.
-fn integers(field: &Field, values: impl Iterator<Item = i64>) -> ArrayRef {
-    let is_long =
-        field.type_name.contains("long") || field.type_name.ends_with('*') || field.type_name.ends_with("size_t");
-    match (if is_long { 8 } else { field.element_size }, field.signed) {
+/// The size and sign of a field's integers, made the same for all machines so that their tables can be read as one.
+fn integer_type(format: &EventFormat, field: &Field) -> (usize, bool) {
+    let name = field.type_name.as_str();
+    let is_fixed = ["pid_t", "uid_t", "gid_t", "dev_t", "int32_t"].iter().any(|fixed| name.ends_with(fixed));
+    let may_be_long = name.contains("long") || name.ends_with('*') || name.ends_with("_t") && !is_fixed;
+    match field.element_size {
+        // Whether it has a sign depends on the machine.
+        1 if name == "char" => (2, true),
+        4 if may_be_long || format.system == "syscalls" => (8, field.signed),
+        size => (size, field.signed),
+    }
+}
+
+fn integers(integer_type: (usize, bool), values: impl Iterator<Item = i64>) -> ArrayRef {
+    match integer_type {
         (1, true) => numbers::<Int8Type>(values.map(|value| value as i8)),
         (1, false) => numbers::<UInt8Type>(values.map(|value| value as u8)),
         (2, true) => numbers::<Int16Type>(values.map(|value| value as i16)),
@@ -172,14 +176,14 @@ fn lists(lengths: impl Iterator<Item = usize>, values: ArrayRef) -> ArrayRef {
     Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(lengths), values, None))
 }
 
-fn field_column(field: &Field, rows: &Rows) -> ArrayRef {
-    let payloads = rows.payloads();
+fn field_column(format: &EventFormat, field: &Field, rows: &Rows) -> ArrayRef {
+    let (payloads, integer_type) = (rows.payloads(), integer_type(format, field));
     match field.kind {
-        FieldKind::Scalar => integers(field, payloads.map(|data| field.integer(data))),
+        FieldKind::Scalar => integers(integer_type, payloads.map(|data| field.integer(data))),
         _ if field.is_text() => strings(payloads.map(|data| String::from_utf8_lossy(field.text(data)))),
         _ => {
             let values = payloads.clone().flat_map(|data| field.integers(data)).map(|value| value as i64);
-            lists(payloads.map(|data| field.integers(data).len()), integers(field, values))
+            lists(payloads.map(|data| field.integers(data).len()), integers(integer_type, values))
         }
     }
 }
@@ -240,8 +244,7 @@ impl Tables {
             strings(each().map(|_| &self.id)),
         ];
         let mut extra = self.stack_columns(rows);
-        if format.is_some_and(|format| format.system == "ftrace" && matches!(format.name.as_str(), "bprint" | "bputs"))
-        {
+        if format.is_some_and(EventFormat::needs_printk) {
             extra.push(("text", strings(each().map(|row| text(row.text_start, row.text_end)))));
         }
         let taken: Vec<_> = OUR_COLUMNS.into_iter().chain(extra.iter().map(|column| column.0)).collect();
@@ -249,7 +252,7 @@ impl Tables {
             Some(format) => format
                 .distinct_names(&taken)
                 .into_iter()
-                .zip(format.own_fields().iter().map(|field| field_column(field, rows)))
+                .zip(format.own_fields().iter().map(|field| field_column(format, field, rows)))
                 .collect(),
             None => vec![(
                 "data".into(),

@@ -242,7 +242,8 @@ impl Converter {
         else {
             return;
         };
-        let mut weight = 1;
+        let mut weight =
+            if self.totals.unit == Unit::Periods { sample.period.clamp(1, i32::MAX as u64) as i32 } else { 1 };
         if matches!(info.kind, EventKind::Blocked | EventKind::Call) {
             let due = thread.remainder.saturating_add(nanoseconds);
             (weight, thread.remainder) = ((due / self.interval).min(i32::MAX as u64) as i32, due % self.interval);

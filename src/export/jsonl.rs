@@ -4,6 +4,7 @@ use std::io::Write;
 use std::sync::OnceLock;
 
 use super::{ENOUGH_BYTES, Source, check_event_bytes};
+use crate::print::{Printer, Style};
 use crate::profile::addresses::AddressNames;
 use crate::profile::{EventKind, Frame, FrameId, Learned, NameLearner, Profile, Sample, ThreadNames};
 use crate::read::Batch;
@@ -16,6 +17,7 @@ struct Shape<'a> {
     start: Vec<u8>,
     /// Each field with what comes before its value.
     fields: Vec<(Vec<u8>, &'a Field)>,
+    needs_text: bool,
 }
 
 struct Lines<'a> {
@@ -33,6 +35,7 @@ struct Job {
     text: Vec<u8>,
     /// The first event that has no text yet.
     next: usize,
+    printer: Option<Printer>,
 }
 
 /// Writes an object for each event. `docs/converting.md` lists the keys.
@@ -46,10 +49,16 @@ pub fn jsonl(source: Source<'_>, mut out: impl Write + Send) -> Result<()> {
         shapes: std::iter::repeat_with(OnceLock::new).take(trace.formats().id_limit()).collect(),
         frames: std::iter::repeat_with(OnceLock::new).take(profile.frame_count()).collect(),
     };
-    let make_text = |batch: &Batch, Job { learned, text, next }: &mut Job| {
+    let make_text = |batch: &Batch, Job { learned, text, next, printer }: &mut Job| {
         text.clear();
         for (index, event) in batch.iter().enumerate().skip(*next) {
-            lines.write(text, &event, trace.formats().get(event.type_id()), names.in_batch(&event, index, learned))?;
+            lines.write(
+                text,
+                &event,
+                trace.formats().get(event.type_id()),
+                names.in_batch(&event, index, learned),
+                printer,
+            )?;
             *next = index + 1;
             if text.len() >= ENOUGH_BYTES {
                 break;
@@ -81,7 +90,14 @@ pub fn jsonl(source: Source<'_>, mut out: impl Write + Send) -> Result<()> {
 
 impl<'a> Lines<'a> {
     #[inline]
-    fn write(&self, out: &mut Vec<u8>, event: &Event<'_>, format: Option<&'a EventFormat>, comm: &str) -> Result<()> {
+    fn write(
+        &self,
+        out: &mut Vec<u8>,
+        event: &Event<'_>,
+        format: Option<&'a EventFormat>,
+        comm: &str,
+        printer: &mut Option<Printer>,
+    ) -> Result<()> {
         let start = out.len();
         let shape = format.map(|format| self.shapes[usize::from(format.id)].get_or_init(|| Shape::new(format)));
         match shape {
@@ -117,6 +133,10 @@ impl<'a> Lines<'a> {
             list(out, r#""data":"#, data.iter().map(|&byte| byte.into()));
         }
         out.push(b'}');
+        if shape.is_some_and(|shape| shape.needs_text) {
+            let printer = printer.get_or_insert_with(|| Printer::new(event.trace(), Style::default()));
+            string(out, r#","text":"#, printer.text(event));
+        }
         if let Some(Sample { id, ip, period, pid, .. }) = of_tracepoint {
             out.extend(format!(r#","sample":{{"id":{id},"ip":{ip},"period":{period},"tgid":{pid}}}"#).bytes());
         }
@@ -170,6 +190,7 @@ impl<'a> Shape<'a> {
         };
         Self {
             start,
+            needs_text: format.needs_printk(),
             fields: format.distinct_names(&[]).into_iter().enumerate().map(key).zip(format.own_fields()).collect(),
         }
     }

@@ -41,8 +41,10 @@ pub fn pprof(totals: &Totals, out: impl Write) -> Result<()> {
     let info = |total: &crate::profile::Total| &totals.profile.events()[total.event.index()];
     let first =
         info(totals.totals.first().ok_or_else(|| Error::invalid("nothing to convert: no sample or event matches"))?);
-    let timed = totals.totals.iter().all(|total| totals.nanoseconds(total).is_some());
     let waits = totals.totals.iter().any(|total| matches!(info(total).kind, EventKind::Blocked | EventKind::Call));
+    // Cycles become time only to be added to waits.
+    let timed =
+        totals.totals.iter().all(|total| info(total).period_is_time || waits && totals.nanoseconds(total).is_some());
     let (kind, unit) = match (timed, waits) {
         (true, true) => ("wall", "nanoseconds"),
         (true, false) => ("cpu", "nanoseconds"),
@@ -64,7 +66,7 @@ pub fn pprof(totals: &Totals, out: impl Write) -> Result<()> {
         let (kind, unit) = (encoder.string(kind), encoder.string(unit));
         encoder.out.nested(field, |out| out.number(1, kind).number(2, unit));
     }
-    let period = EventInfo { period_is_time: false, ..first.clone() }.nanoseconds(0);
+    let period = EventInfo { period_is_time: false, ..first.clone() }.nanoseconds(0).filter(|_| timed);
     encoder
         .out
         .number(field::PERIOD, period.unwrap_or(1))

@@ -258,7 +258,8 @@ impl<'a> Raw<'a> {
                 Record::Switch { out: bit_13, preempted: bit_14, other: Some((body.u32()?, body.u32()?)) }
             }
             kind::LOST => Record::Lost(body.at(8)?.u64()?),
-            kind::LOST_SAMPLES => Record::LostSamples(body.u64()?),
+            // With bit 15, perf's filter dropped them on purpose.
+            kind::LOST_SAMPLES if self.misc & 1 << 15 == 0 => Record::LostSamples(body.u64()?),
             kind::THROTTLE => Record::Throttle,
             kind::UNTHROTTLE => Record::Unthrottle,
             kind::KSYMBOL => {

@@ -112,6 +112,8 @@ pub enum Unit {
     Samples,
     /// Events, in a trace that has no stacks.
     Events,
+    /// The events that samples stand for, such as page faults.
+    Periods,
     /// Nanoseconds, where there is blocked time or function_graph.
     Nanoseconds,
 }
@@ -121,7 +123,7 @@ impl Unit {
     pub fn name(self) -> &'static str {
         match self {
             Self::Samples => "samples",
-            Self::Events => "events",
+            Self::Events | Self::Periods => "events",
             Self::Nanoseconds => "microseconds",
         }
     }
@@ -257,6 +259,9 @@ impl Totals {
         let unit = match (counting, timed) {
             (true, _) => Unit::Events,
             (_, true) => Unit::Nanoseconds,
+            _ if !chosen.is_empty() && chosen.iter().all(|id| profile.events()[id.index()].weighs_by_period()) => {
+                Unit::Periods
+            }
             _ => Unit::Samples,
         };
         Ok(Self {
@@ -285,7 +290,11 @@ impl Totals {
 
     /// What a total counts for, in [`unit`](Self::unit).
     pub fn weight(&self, total: &Total) -> u64 {
-        if self.unit == Unit::Nanoseconds { self.nanoseconds(total).unwrap_or(0) } else { total.count }
+        match self.unit {
+            Unit::Nanoseconds => self.nanoseconds(total).unwrap_or(0),
+            Unit::Periods => total.period.max(total.count),
+            Unit::Samples | Unit::Events => total.count,
+        }
     }
 }
 

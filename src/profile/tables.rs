@@ -80,6 +80,13 @@ impl EventInfo {
         })
     }
 
+    /// Whether only their periods say how much its samples stand for. At a frequency, the kernel takes as many samples
+    /// of rare faults as of a flood of them.
+    pub(super) fn weighs_by_period(&self) -> bool {
+        !self.period_is_time
+            && (self.kind == EventKind::Other || self.kind == EventKind::Tracepoint && self.frequency > 0)
+    }
+
     /// The nanoseconds that a sample of this period stands for, if that is known.
     pub fn nanoseconds(&self, period: u64) -> Option<u64> {
         if self.period_is_time {

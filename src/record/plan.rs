@@ -18,6 +18,8 @@ pub const MAX_STACK_SIZE: u32 = 65_528;
 const BUSY_STACK_SIZE: u32 = 32 << 10;
 /// The least that is chosen to suit small rings.
 const MIN_STACK_SIZE: u32 = 20 << 10;
+/// The kernel samples a clock no more often than this, whatever period it then states.
+const LEAST_CLOCK_PERIOD: u64 = 10_000;
 /// How long a ring should last if the reader is kept from running.
 const RING_MILLISECONDS: u64 = 50;
 
@@ -45,8 +47,13 @@ pub(super) fn sampling(event: &Event, rate: Rate) -> Result<perf_event_attr> {
             return Err(Error::invalid("the frequency or period must be at least 1"));
         }
         Rate::Period(period) if period >> 63 != 0 => return Err(Error::invalid("the period is too long")),
-        // With a period in each sample, the kernel would sample a software event every time.
-        Rate::Period(period) => attr.sample_period = period,
+        Rate::Period(period) if event.is_clock() => attr.sample_period = period.max(LEAST_CLOCK_PERIOD),
+        Rate::Period(period) => {
+            attr.sample_period = period;
+            // With a period in each sample, the kernel samples a software event once each time. Without one, it repeats
+            // the sample for all that the event adds: for `sched_stat_runtime`, each nanosecond.
+            attr.sample_type |= if period == 1 { field::PERIOD } else { 0 };
+        }
         Rate::Frequency(hertz) => {
             if let Some(limit) = system::setting("perf_event_max_sample_rate").filter(|&limit| hertz > limit as u64) {
                 let remedy = "use a lower one, or raise `sysctl kernel.perf_event_max_sample_rate`";

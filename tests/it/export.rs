@@ -188,6 +188,76 @@ for path in sorted(pathlib.Path(sys.argv[1]).iterdir(), key=lambda path: path.na
 }
 
 #[test]
+fn parquet_columns_have_one_type_on_every_machine() {
+    let folder = scratch();
+    let code = r#"
+table = polars.read_parquet(sys.argv[1] + "/*/*.parquet")
+print(table["letter"].to_list(), table["block"].to_list(), table["size"].to_list(), table["pid"].dtype)
+"#;
+    let Some(mut python) = python("polars", code) else { return };
+    for (name, size, is_signed) in [("a", 4, true), ("b", 8, false)] {
+        let fields = [
+            ("sector_t block", size, false),
+            ("long size", size, true),
+            ("pid_t pid", 4, true),
+            ("char letter", 1, is_signed),
+        ];
+        let mut metadata = Metadata::default();
+        metadata.add_format("test", made::format("io", 7, &fields, r#""""#));
+        let path = folder.path().join(format!("{name}.dat"));
+        let mut writer = made::writer(&path, Settings::default());
+        writer.event(BufferId::TOP, 0, 1, &made::payload(Endian::Little, 7, 1, &[0xff; 24])).unwrap();
+        writer.finish(metadata).unwrap();
+        convert(&path, &path.with_extension("parquet"));
+    }
+    assert_eq!(
+        python.arg(folder.path()).text().trim(),
+        format!("[-1, 255] [{}, {}] [-1, -1] Int32", u32::MAX, u64::MAX)
+    );
+}
+
+#[test]
+fn json_lines_have_the_text_that_the_kernel_gives_trace_printk() {
+    let kernel =
+        zstd::decode_all(fs::File::open(testdata("reports/s390x-6.1-printk.kernel.txt.zst")).unwrap()).unwrap();
+    let kernel = String::from_utf8_lossy(&kernel);
+    let lines =
+        trace_rs(["convert", "--to", "jsonl", "-i"]).arg(testdata("traces/s390x-6.1-printk.v7-zstd.dat")).text();
+    let lines = lines.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let (printed, others): (Vec<_>, Vec<_>) =
+        lines.partition(|line| line["event"] == "bprint" || line["event"] == "bputs");
+    assert!(others.iter().all(|line| line["text"].is_null()));
+    let texts: Vec<_> = printed.iter().map(|line| line["text"].as_str().unwrap()).collect();
+    // The rest have pointers, which the kernel hashes.
+    let same = texts.iter().filter(|text| kernel.contains(&format!(": {}\n", text.trim_end()))).count();
+    assert!(texts.len() >= 24 && same * 2 > texts.len(), "{texts:?}");
+}
+
+#[test]
+fn a_clock_that_does_not_count_nanoseconds_is_scaled_or_named() {
+    let folder = scratch();
+    let mut writer =
+        made::writer(&folder.path().join("trace.dat"), Settings { clock: "x86-tsc".into(), ..Settings::default() });
+    writer.event(BufferId::TOP, 0, 6_000, &made::tick(1, 1)).unwrap();
+    writer.finish(made::tick_metadata()).unwrap();
+    let run = |flags: &str| {
+        let output = trace_rs(format!("convert --to jsonl {flags}").split_whitespace()).current_dir(&folder).outcome();
+        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap())
+    };
+    let [line, said] = run("");
+    assert!(line.contains(r#""time":6000,"#) && said.contains("x86-tsc") && said.contains("--ts2secs"), "{line}{said}");
+    let [line, said] = run("--ts2secs 2000000000");
+    assert!(line.contains(r#""time":3000,"#) && said.is_empty(), "{line}{said}");
+    let mut writer = made::writer(&folder.path().join("two.dat"), Settings::default());
+    for buffer in [BufferId::TOP, writer.add_buffer("wall", "tai", 4096).unwrap()] {
+        writer.event(buffer, 0, 1, &made::tick(1, 1)).unwrap();
+    }
+    writer.finish(made::tick_metadata()).unwrap();
+    assert!(run("-i two.dat")[1].contains("different clocks (local, tai)"));
+    assert!(trace_rs(["convert", "-o", "x.dat", "--ts2secs", "5"]).failure().contains("does not go with dat"));
+}
+
+#[test]
 fn the_documented_query_finds_the_hottest_functions_across_hosts() {
     let manual = fs::read_to_string(crate::support::project("docs/converting.md")).unwrap();
     let query = manual.split("```sql\n").nth(1).unwrap().split("```").next().unwrap();

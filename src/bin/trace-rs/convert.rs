@@ -1,14 +1,16 @@
 //! `convert`: to another form of trace.dat, or to the format of another tool.
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::ValueEnum;
 use trace_rs::export::{self, Source};
-use trace_rs::format::{Compression, Version};
+use trace_rs::format::{Compression, Version, id};
 use trace_rs::output::Access;
 use trace_rs::profile::Grouping;
+use trace_rs::read::ClockSettings;
 use trace_rs::rewrite::{self, Selection, Splitter, Target};
 use trace_rs::{Error, Metered, Result, Trace, limits};
 
@@ -52,6 +54,9 @@ pub struct Args {
     /// Stop at this time
     #[arg(long, value_name = "SECS", value_parser = input::parse_seconds)]
     until: Option<u64>,
+    /// Take the trace's clock to tick this often in a second
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..))]
+    ts2secs: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -99,6 +104,10 @@ impl Format {
         self.to_possible_value().map_or(String::new(), |value| value.get_name().to_owned())
     }
 
+    fn has_times(self) -> bool {
+        matches!(self, Self::Firefox | Self::Perfetto | Self::Parquet | Self::Jsonl)
+    }
+
     fn is_text(self) -> bool {
         matches!(self, Self::Folded | Self::Flamegraph | Self::Firefox | Self::Jsonl)
     }
@@ -108,7 +117,9 @@ impl Args {
     /// Refuses the flags that the format could only ignore.
     fn check(&self, format: Format) -> Result<()> {
         let sums = [Format::Folded, Format::Flamegraph];
-        let flags: [(bool, &str, &[Format]); 6] = [
+        let exports = Format::value_variants().split_first().map_or(&[][..], |(_dat, others)| others);
+        let flags: [(bool, &str, &[Format]); 7] = [
+            (self.ts2secs.is_some(), "--ts2secs", exports),
             (self.input.len() > 1, "More than one -i", &sums),
             (self.stacks.shapes(), "--focus, --ignore or --no-inline", &sums),
             (self.stacks.picks_threads(), "--thread or --pid", &[Format::Folded, Format::Flamegraph, Format::Pprof]),
@@ -170,7 +181,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             .symbolize
             .then(|| traces.iter().zip(&inputs).map(symbolize).collect::<Result<Vec<_>>>())
             .transpose()?;
-        let traces = named.as_deref().unwrap_or(traces);
+        let clock =
+            ClockSettings { ticks_per_second: args.ts2secs.map(|ticks| ticks as f64), ..ClockSettings::default() };
+        let traces: &[Trace] =
+            &named.as_deref().unwrap_or(traces).iter().map(|trace| trace.with_clock(clock)).collect::<Vec<_>>();
+        if format.has_times() {
+            warn_of_clocks(&traces[0]);
+        }
         let progress = terminal::progress("Converting");
         let source = Source { trace: &traces[0], from: args.stacks.from, to: args.until, progress: &progress };
         if format == Format::Parquet {
@@ -194,6 +211,26 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         }
         output.commit()
     })
+}
+
+/// The other formats count in nanoseconds of one clock. Says where the trace does not, and holds no way to get there.
+fn warn_of_clocks(trace: &Trace) {
+    let used = trace.buffers().iter().filter(|buffer| buffer.cpus.iter().any(|cpu| cpu.size > 0));
+    let clocks: BTreeSet<_> =
+        used.filter_map(|buffer| buffer.clock.as_deref()).filter(|clock| !clock.is_empty()).collect();
+    let is_scaled =
+        trace.clock_settings().ticks_per_second.is_some() || trace.options_with(&[id::TSC2NSEC]).next().is_some();
+    for clock in
+        clocks.iter().filter(|&&clock| !is_scaled && matches!(clock, "counter" | "uptime" | "x86-tsc" | "ppc-tb"))
+    {
+        input::warn(format_args!(
+            "the ticks of the clock {clock} are written as nanoseconds; --ts2secs HZ says how many a second has"
+        ));
+    }
+    if clocks.len() > 1 {
+        let clocks = Vec::from_iter(clocks).join(", ");
+        input::warn(format_args!("the instances have different clocks ({clocks}), so their times may not line up"));
+    }
 }
 
 fn write(

@@ -37,6 +37,11 @@ impl Binaries {
         let (name, Some(imported)) = (trace.name(), imported) else { return Ok(trace) };
         let counts = if imported.counts > 0 { format!(" and {} counts", imported.counts) } else { String::new() };
         warn(format_args!("{name}: imported {} samples{counts}, {} lost", imported.samples, imported.lost));
+        if imported.lacks_cpus {
+            warn(format_args!(
+                "{name} has no CPU numbers, so its samples show as CPU 0; `perf record --sample-cpu` stores them"
+            ));
+        }
         if !imported.left_out.is_empty() {
             warn(format_args!("{name} also holds what is not carried over: {}", imported.left_out.join(", ")));
         }

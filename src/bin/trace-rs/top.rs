@@ -304,7 +304,7 @@ fn print_heading(out: &mut Stdout, tree: &CallTree, base: Option<&CallTree>) -> 
 fn print_rows(out: &mut Stdout, rows: &[Row<'_>], title: &str, unit: Unit) -> Result<()> {
     let count = if unit == Unit::Nanoseconds {
         "Self us"
-    } else if unit == Unit::Events {
+    } else if matches!(unit, Unit::Events | Unit::Periods) {
         "Events"
     } else {
         "Samples"

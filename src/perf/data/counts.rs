@@ -65,7 +65,12 @@ impl Counts {
     }
 
     pub(super) fn add(&mut self, mut body: Bytes, facts: &Facts) -> Option<()> {
-        let (event, cpu, thread) = (*facts.ids.get(&body.u64()?)?, body.u32()? as usize, body.u32()? as usize);
+        let (id, cpu, thread) = (body.u64()?, body.u32()? as usize, body.u32()? as usize);
+        // perf also writes readings of what it never opened: events that the machine lacks, and its own.
+        if id == 0 {
+            return Some(());
+        }
+        let event = *facts.ids.get(&id)?;
         let cpu = self.own_cpus.get(&event).unwrap_or(&self.cpus).get(cpu).copied().flatten();
         let key = (event, cpu, self.threads.get(thread).copied().flatten());
         let totals = [body.u64()?, body.u64()?, body.u64()?];

@@ -35,6 +35,8 @@ pub(super) struct Feed {
     pub pipeline: Pipeline,
     pub counts: Counts,
     pub left_out: BTreeSet<&'static str>,
+    /// Whether some samples do not say which CPU took them.
+    pub lacks_cpus: bool,
     /// How many records were malformed, and the offset of the first.
     pub malformed: Option<(u64, u64)>,
     sorter: Sorter,
@@ -59,6 +61,7 @@ impl Feed {
             pipeline,
             counts,
             left_out,
+            lacks_cpus: false,
             malformed: None,
             sorter,
             tracks,
@@ -154,6 +157,8 @@ impl Feed {
         let understood = held.raw(self.big_endian).and_then(|raw| {
             if raw.kind == kind::SAMPLE {
                 let sample = raw.sample(attr)?;
+                self.lacks_cpus =
+                    self.lacks_cpus || !(attr.has(field::CPU) || facts.id_cpus.contains_key(&sample.stamp.id));
                 self.sample(&facts, event, Sample { stamp: stamped(sample.stamp)?, ..sample });
                 return Some(());
             }

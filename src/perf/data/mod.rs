@@ -41,6 +41,8 @@ pub struct Imported {
     pub missing: Vec<MissingBinary>,
     /// What the file held that a trace.dat does not carry, such as `branch records`.
     pub left_out: Vec<&'static str>,
+    /// Whether the recording does not say which CPU took some samples. They are stored as CPU 0's.
+    pub lacks_cpus: bool,
     /// What was wrong with the file. All that was readable has been stored.
     pub damage: Vec<Error>,
 }
@@ -125,7 +127,15 @@ impl Job<'_> {
         finished.writer.add_lines(id::PRINTK, &facts.printk);
         finished.writer.finish()?;
         let left_out = feed.left_out.into_iter().collect();
-        Ok(Imported { samples, counts, lost, missing: finished.missing, left_out, damage: self.damage })
+        Ok(Imported {
+            samples,
+            counts,
+            lost,
+            missing: finished.missing,
+            left_out,
+            lacks_cpus: feed.lacks_cpus,
+            damage: self.damage,
+        })
     }
 }
 

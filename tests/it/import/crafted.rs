@@ -71,6 +71,8 @@ fn either_byte_order_and_records_out_of_order() {
         pipe.record(68, 0, |out| out);
         pipe.sample(20, &[KERNEL, IN_KERNEL, USER, 0x1020, 0x2000], &[]);
         pipe.record(2, 0, |out| out.u64(1).u64(5).u32(7).u32(8).u64(40));
+        // These were dropped by a filter, and not lost.
+        pipe.record(13, 1 << 15, |out| out.u64(9).u32(7).u32(8).u64(41));
         let recorded = pipe.import(&user);
         let expected = ["absent+0x1000;absent+0x20;[kernel.kallsyms]+0xffffffff81000000", "absent+0x1000;absent+0x30"];
         assert_eq!((stacks(&recorded), recorded.profile.lost_samples()), (expected.map(String::from).into(), 5));

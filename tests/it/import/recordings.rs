@@ -115,6 +115,35 @@ fn groups_tracepoints_and_context_switches_are_as_perf_script_has_them() {
 }
 
 #[test]
+fn samples_of_faults_weigh_as_many_as_they_stand_for() {
+    let (user, Some(program), Some(perf)) = (User::this(), workload("forkexec"), tool("perf")) else { return };
+    perf_record(&user, "-e page-faults:u -F 999", &program, "0.3");
+    let periods = user.command(perf).args(["script", "-F", "period"]).text();
+    let (samples, faults) =
+        (periods.lines().count() as u64, periods.split_whitespace().map(|word| word.parse::<u64>().unwrap()).sum());
+    assert!(import(&user, "").said.contains("has no CPU numbers") && faults > samples, "{periods}");
+    let top: serde_json::Value = serde_json::from_str(&user.trace_rs("top --json").text()).unwrap();
+    assert_eq!((top["unit"].as_str(), top["total"].as_u64()), (Some("events"), Some(faults)));
+    let folded = user.trace_rs("convert --to folded").text();
+    assert_eq!(
+        folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum::<u64>(),
+        faults
+    );
+}
+
+#[test]
+fn readings_of_events_that_perf_never_opened_are_no_damage() {
+    let Some(program) = workload("sleeper") else { return };
+    for perf in [tool("perf"), peer("perf")].into_iter().flatten() {
+        let user = User::this();
+        let arguments = "stat -e duration_time,task-clock:u,instructions:u record -o perf.data --";
+        user.command(&perf).args(arguments.split(' ')).arg(&program).arg("0.2").bytes();
+        let counts = crate::stat::stored(&import(&user, ""), "task-clock:u");
+        assert!(counts.len() == 1 && counts[0] >= 90_000_000, "{counts:?}");
+    }
+}
+
+#[test]
 fn lost_samples_are_counted_once() {
     let Some(program) = perf_workload("split") else { return };
     for perf in [tool("perf"), peer("perf")].into_iter().flatten() {

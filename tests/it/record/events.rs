@@ -101,6 +101,22 @@ fn hardware_and_raw_events_are_sampled_or_named_as_lacking() {
 }
 
 #[test]
+fn a_tracepoint_that_adds_more_than_one_is_sampled_once_each_time() {
+    let (user, Some(()), Some(program)) = (User::this(), namespaces(), workload("sleeper")) else { return };
+    let recorded = Recorded::by(user.trace_rs("perf -e sched:sched_stat_runtime --").arg(program).arg("0.2"));
+    // It adds the nanoseconds that the thread has run, and the workload runs for half of its time.
+    let nanoseconds: u64 = recorded.samples.iter().map(|seen| seen.sample.period).sum();
+    assert!(nanoseconds > 50_000_000 && recorded.samples.len() < 20_000, "{nanoseconds}\n{recorded}");
+}
+
+#[test]
+fn a_clock_period_below_the_kernels_least_states_the_real_one() {
+    let (user, Some(program)) = (User::this(), workload("split")) else { return };
+    let recorded = Recorded::by(user.trace_rs("perf -e cpu-clock/period=100/ --").arg(program).arg("0.02"));
+    assert!(recorded.cpu().count() > 0 && recorded.cpu().all(|seen| seen.sample.period == 10_000), "{recorded}");
+}
+
+#[test]
 fn tracepoints_keep_the_kernels_format_and_get_stacks() {
     let (user, Some(()), Some(program)) = (User::this(), namespaces(), workload("sleeper-nofp")) else { return };
     let arguments = "perf -e sched:sched_switch,sched:sched_process_exit -e cpu-clock --";
