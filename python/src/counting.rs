@@ -13,6 +13,8 @@ pub struct Counters {
     events: Vec<Event>,
     scope: Scope,
     open: Option<record::Counters>,
+    /// The process whose `with` block they count. A forked child shares them, and must not stop them as it leaves.
+    entered_by: u32,
 }
 
 /// The numbers in any iterable, in order and each once.
@@ -54,6 +56,7 @@ impl Counters {
             events: Event::parse_list(events).map_err(exception)?,
             scope: Scope { cpus: numbers(cpus)?, threads, inherit },
             open: None,
+            entered_by: 0,
         })
     }
 
@@ -101,12 +104,13 @@ impl Counters {
 
     fn __enter__(mut this: PyRefMut<'_, Self>) -> PyResult<PyRefMut<'_, Self>> {
         let py = this.py();
+        this.entered_by = std::process::id();
         this.open(py).and_then(|()| this.enable()).map(|()| this)
     }
 
     /// The counts stay readable after the block.
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, _exception: Bound<'_, PyAny>) -> PyResult<()> {
-        if self.open.is_some() { self.disable() } else { Ok(()) }
+        if self.open.is_some() && self.entered_by == std::process::id() { self.disable() } else { Ok(()) }
     }
 }

@@ -13,7 +13,7 @@ use trace_rs::read::Batch;
 use trace_rs::schema::{Field, Value};
 use trace_rs::{Events, Trace};
 
-use crate::errors::raise_damage;
+use crate::errors::{exception, raise_damage};
 use crate::trace::record;
 
 /// The events that are read at a time, without the GIL.
@@ -156,7 +156,7 @@ impl Items {
             Some(Item::Event(event)) => event.into_py_any(py).map(Some),
             Some(Item::Sample(sample)) => self.sample(py, sample)?.into_py_any(py).map(Some),
             Some(Item::Count(count)) => count.into_py_any(py).map(Some),
-            None => raise_damage(&self.trace).map(|()| None),
+            None => self.trace.refuse_latency().map_err(exception).and(raise_damage(&self.trace)).map(|()| None),
         }
     }
 }
@@ -252,6 +252,10 @@ impl Event {
     fn __getitem__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         let field = self.inner().format().and_then(|format| format.field(name));
         value(py, field.ok_or_else(|| PyKeyError::new_err(name.to_owned()))?, self.payload())
+    }
+
+    fn __contains__(&self, name: &str) -> bool {
+        self.inner().format().is_some_and(|format| format.field(name).is_some())
     }
 
     fn __repr__(&self) -> String {

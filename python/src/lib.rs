@@ -5,6 +5,8 @@ mod counting;
 mod errors;
 mod events;
 #[cfg(target_os = "linux")]
+mod forks;
+#[cfg(target_os = "linux")]
 mod sampling;
 mod script;
 mod trace;

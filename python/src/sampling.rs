@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
@@ -11,6 +10,7 @@ use trace_rs::record::{self, Event, Options, Recording, Target};
 
 use crate::errors::{exception, usage};
 use crate::events::Items;
+use crate::forks::Owned;
 use crate::trace::Trace;
 
 /// How long a wait goes without looking for Python's signals.
@@ -33,10 +33,6 @@ fn seconds(value: Option<f64>) -> PyResult<Option<Duration>> {
         .map(Duration::try_from_secs_f64)
         .transpose()
         .map_err(|_| usage("a time must be a number of seconds, 0 or more"))
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Repeats a short wait without the GIL until it succeeds or `timeout` has passed, so that Ctrl-C gets through.
@@ -64,7 +60,7 @@ enum State {
 pub struct Sampler {
     target: Target,
     options: Options,
-    state: Mutex<State>,
+    state: Owned<State>,
 }
 
 impl Sampler {
@@ -74,7 +70,7 @@ impl Sampler {
         py: Python<'_>,
         work: impl FnOnce(&mut State) -> trace_rs::Result<T> + Send,
     ) -> PyResult<T> {
-        py.detach(|| work(&mut lock(&self.state))).map_err(exception)
+        py.detach(|| work(&mut *self.state.lock()?)).map_err(exception)
     }
 
     fn recorded<T: Send>(
@@ -110,7 +106,7 @@ impl Sampler {
         stack_size: Option<u32>,
     ) -> PyResult<Self> {
         let options = Options { frequency, events: event_list(events)?, off_cpu, stack_size, ..Options::default() };
-        Ok(Self { target: target(pid, argv)?, options, state: Mutex::default() })
+        Ok(Self { target: target(pid, argv)?, options, state: Owned::new(State::New) })
     }
 
     fn start(&self, py: Python<'_>) -> PyResult<()> {
@@ -119,8 +115,9 @@ impl Sampler {
 
     #[pyo3(signature = (timeout=None))]
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
-        let once =
-            |time| if let State::Running(sampler) = &*lock(&self.state) { sampler.wait(Some(time)) } else { true };
+        let once = |time| {
+            if let Ok(State::Running(sampler)) = self.state.lock().as_deref() { sampler.wait(Some(time)) } else { true }
+        };
         let ended = wait(py, timeout, once)?;
         if ended { self.stop(py).map(|()| true) } else { Ok(false) }
     }
@@ -148,7 +145,7 @@ impl Sampler {
 
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, py: Python<'_>, _exception: Bound<'_, PyAny>) -> PyResult<()> {
-        self.stop(py)
+        if self.state.is_inherited() { Ok(()) } else { self.stop(py) }
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {

@@ -12,7 +12,7 @@ use trace_rs::profile::{
 };
 use trace_rs::schema::{EventFormat, FieldKind};
 
-use crate::errors::raise_damage;
+use crate::errors::{exception, raise_damage};
 use crate::events::value;
 use crate::trace::{Trace, record};
 
@@ -27,6 +27,15 @@ macro_rules! fill {
         dict
     }};
 }
+
+/// The keys of `sample` that are 0 under perf unless these `PERF_SAMPLE_` bits were set. A profile has no such values.
+const UNRECORDED: [(&str, u64); 5] = [
+    ("addr", 1 << 3),
+    ("weight", 1 << 14 | 1 << 24),
+    ("datasrc", 1 << 15),
+    ("transaction", 1 << 17),
+    ("phys_addr", 1 << 19),
+];
 
 type FrameEntry<'py> = (Bound<'py, PyDict>, Option<Bound<'py, PyDict>>);
 
@@ -49,8 +58,8 @@ struct Runner<'py> {
     routes: HashMap<u16, Route<'py>>,
     /// For each frame, its entry in a callchain and the `sym` in that. A script gets copies, which it may change.
     entries: Vec<Option<FrameEntry<'py>>>,
-    /// For each kind of sample, a dict with what all its samples share.
-    templates: HashMap<u32, Bound<'py, PyDict>>,
+    /// For each kind of sample, a dict with what all its samples share, and the same for its `sample`.
+    templates: HashMap<u32, [Bound<'py, PyDict>; 2]>,
     /// The time of the counts whose `stat__interval` is still to come.
     interval: Option<u64>,
 }
@@ -58,6 +67,7 @@ struct Runner<'py> {
 /// Calls the handlers in `script`, a module's globals, for each event of a trace.
 #[pyfunction]
 pub fn run_script<'py>(py: Python<'py>, trace: &Trace, script: Bound<'py, PyDict>) -> PyResult<()> {
+    trace.inner.refuse_latency().map_err(exception)?;
     let (process_event, unhandled) = (handler(&script, "process_event")?, handler(&script, "trace_unhandled")?);
     let (routes, entries, templates) = Default::default();
     let mut runner = Runner { py, script, process_event, unhandled, routes, entries, templates, interval: None };
@@ -148,16 +158,22 @@ impl<'py> Runner<'py> {
         let (py, profile) = (self.py, sampler.profile());
         let leaf = profile.frame_ids(sample.stack).next().map(|id| profile.frame(id));
         let mode = if leaf.is_some_and(|leaf| leaf.module.kind == ModuleKind::Kernel) { 1 } else { 2 };
-        let fields = fill!(PyDict::new(py), "pid" => sample.pid, "tid" => sample.tid, "cpu" => sample.cpu,
-            "ip" => sample.ip, "time" => sample.time, "period" => sample.period, "id" => sample.id, "cpumode" => mode);
+
         if let Entry::Vacant(place) = self.templates.entry(sample.event.0) {
             let info = profile.events().get(sample.event.index()).cloned().unwrap_or_default();
+            let fields = fill!(PyDict::new(py), "pid" => (), "tid" => (), "cpu" => (), "ip" => (), "time" => (),
+                "period" => (), "id" => (), "cpumode" => ());
+            let mut zeros = UNRECORDED.iter().filter(|(_, bits)| info.sample_type().unwrap_or(0) & bits == 0);
+            zeros.try_for_each(|(key, _)| fields.set_item(key, 0))?;
             let template = fill!(PyDict::new(py), "ev_name" => info.name, "attr" => PyBytes::new(py, &info.attr),
                 "sample" => (), "raw_buf" => (), "comm" => (), "callchain" => (), "iregs" => "", "uregs" => "");
-            place.insert(template);
+            place.insert([template, fields]);
         }
+        let [template, fields] = &self.templates[&sample.event.0];
+        let fields = fill!(fields.copy()?, "pid" => sample.pid, "tid" => sample.tid, "cpu" => sample.cpu,
+            "ip" => sample.ip, "time" => sample.time, "period" => sample.period, "id" => sample.id, "cpumode" => mode);
         let comm = sampler.thread_name(sample.tid, sample.time);
-        let dict = fill!(self.templates[&sample.event.0].copy()?, "sample" => fields,
+        let dict = fill!(template.copy()?, "sample" => fields,
             "raw_buf" => PyBytes::new(py, raw), "comm" => comm, "callchain" => callchain,
             "brstack" => PyList::empty(py), "brstacksym" => PyList::empty(py));
         if let Some(leaf) = leaf {

@@ -126,7 +126,7 @@ impl Trace {
     }
 
     fn table(&self, name: String) -> PyResult<Table> {
-        self.inner.format(&name).map_err(exception)?;
+        self.inner.refuse_latency().and(self.inner.format(&name)).map_err(exception)?;
         Ok(Table { trace: self.inner.clone(), name })
     }
 

@@ -9,7 +9,8 @@ use pyo3::prelude::*;
 use trace_rs::record::{self, Event, Happening};
 
 use crate::errors::exception;
-use crate::sampling::{event_list, lock, target, wait};
+use crate::forks::{Owned, lock};
+use crate::sampling::{event_list, target, wait};
 use crate::trace::record;
 
 record!(Notice {
@@ -31,7 +32,7 @@ record!(Notice {
 
 #[pyclass(frozen, module = "trace_rs")]
 pub struct Watcher {
-    inner: Mutex<record::Watcher>,
+    inner: Owned<record::Watcher>,
     events: Vec<Event>,
     descriptor: i32,
     #[pyo3(get)]
@@ -41,6 +42,10 @@ pub struct Watcher {
 }
 
 impl Watcher {
+    fn with<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&mut record::Watcher) -> T + Send) -> PyResult<T> {
+        py.detach(|| self.inner.lock().map(|mut inner| work(&mut inner))).map_err(exception)
+    }
+
     fn notice(&self, record::Notice { time, cpu, pid, tid, what }: record::Notice) -> Notice {
         let (parent_pid, parent_tid, comm, event, id, ip, period, lost) = Default::default();
         let bare = Notice {
@@ -90,7 +95,7 @@ impl Watcher {
         Ok(Self {
             descriptor: inner.as_fd().as_raw_fd(),
             pid: inner.child_pid().or(pid),
-            inner: Mutex::new(inner),
+            inner: Owned::new(inner),
             events,
             ready: Mutex::default(),
         })
@@ -100,23 +105,25 @@ impl Watcher {
         self.descriptor
     }
 
-    fn read(&self, py: Python<'_>) -> Vec<Notice> {
-        let fresh = py.detach(|| lock(&self.inner).read());
-        lock(&self.ready).drain(..).chain(fresh.into_iter().map(|notice| self.notice(notice))).collect()
+    fn read(&self, py: Python<'_>) -> PyResult<Vec<Notice>> {
+        let fresh = self.with(py, |inner| inner.read())?;
+        Ok(lock(&self.ready).drain(..).chain(fresh.into_iter().map(|notice| self.notice(notice))).collect())
     }
 
     #[pyo3(signature = (timeout=None))]
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
-        wait(py, timeout, |time| !lock(&self.ready).is_empty() || lock(&self.inner).wait(Some(time)))
+        wait(py, timeout, |time| {
+            !lock(&self.ready).is_empty() || self.inner.lock().ok().is_none_or(|inner| inner.wait(Some(time)))
+        })
     }
 
     #[getter]
-    fn ended(&self, py: Python<'_>) -> bool {
-        py.detach(|| lock(&self.inner).has_ended()) && lock(&self.ready).is_empty()
+    fn ended(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.with(py, |inner| inner.has_ended())? && lock(&self.ready).is_empty())
     }
 
-    fn stop(&self, py: Python<'_>) {
-        py.detach(|| lock(&self.inner).stop());
+    fn stop(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |inner| _ = inner.stop())
     }
 
     fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -124,9 +131,9 @@ impl Watcher {
     }
 
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<Notice>> {
-        while lock(&self.ready).is_empty() && !self.ended(py) {
+        while lock(&self.ready).is_empty() && !self.ended(py)? {
             self.wait(py, None)?;
-            let notices = self.read(py);
+            let notices = self.read(py)?;
             lock(&self.ready).extend(notices);
         }
         Ok(lock(&self.ready).pop_front())
@@ -137,7 +144,7 @@ impl Watcher {
     }
 
     #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, py: Python<'_>, _exception: Bound<'_, PyAny>) {
-        self.stop(py);
+    fn __exit__(&self, py: Python<'_>, _exception: Bound<'_, PyAny>) -> PyResult<()> {
+        if self.inner.is_inherited() { Ok(()) } else { self.stop(py) }
     }
 }

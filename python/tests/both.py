@@ -28,7 +28,7 @@ def trace_end():
 
 def process_event(d):
     own = [d["dso"], d.get("symbol")] if d.get("dso", "").endswith(sys.argv[1]) else []
-    sample = [d["sample"][key] for key in ["ip", "pid", "tid", "cpu", "time", "period"]]
+    sample = [d["sample"][key] for key in ["ip", "pid", "tid", "cpu", "time", "period", "addr", "phys_addr", "weight"]]
     print(
         d["ev_name"],
         d["comm"],

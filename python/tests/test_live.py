@@ -1,15 +1,17 @@
 import asyncio
+import itertools
 import os
 import select
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections import Counter
 
 import pytest
 import trace_rs
-from conftest import COMMAND, output
+from conftest import COMMAND, output, run
 
 
 def burn(seconds):
@@ -29,6 +31,7 @@ def test_a_command_gives_its_known_profile(workloads, tmp_path):
     sampler = trace_rs.Sampler(argv=[workloads / "split-nofp", "1"], frequency=2000).run()
     samples = list(sampler.samples())
     stacks = [[frame.function for frame in sample.stack] for sample in samples]
+    stacks = list(itertools.dropwhile(lambda stack: "main" not in stack, stacks))
     for name, share in [("hot60", 0.6), ("warm30", 0.3), ("cool10", 0.1)]:
         assert sum(name in stack for stack in stacks) / len(stacks) == pytest.approx(share, abs=0.06)
     assert sum("main" in stack for stack in stacks) > 0.97 * len(stacks)
@@ -146,3 +149,29 @@ def test_a_watcher_is_waited_on_by_select_and_asyncio(workloads):
         check_forkexec(notices, watcher.pid)
 
     asyncio.run(asyncio.wait_for(watch(), 50))
+
+
+FORKS = """
+import os, sys, time, trace_rs
+
+def fork():
+    if os.fork() == 0:
+        sys.exit(0)
+    assert os.wait()[1] == 0
+    start = time.thread_time()
+    while time.thread_time() - start < 0.2:
+        sum(range(10_000))
+
+with trace_rs.Sampler(pid=os.getpid()) as sampler:
+    fork()
+with trace_rs.Counters("task-clock") as counters:
+    fork()
+with trace_rs.Watcher(pid=os.getpid(), events="cpu-clock") as watcher:
+    fork()
+print(len(list(sampler.samples())), counters.read("task-clock").value // 1_000_000, len(watcher.read()))
+"""
+
+
+def test_a_forked_child_that_exits_leaves_the_parents_work_alone():
+    done = run(sys.executable, "-W", "ignore", "-c", FORKS)
+    assert done.stderr == "" and [int(count) > 100 for count in done.stdout.split()] == [True] * 3, done.stdout

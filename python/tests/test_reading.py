@@ -151,3 +151,15 @@ def test_the_stubs_match_the_module(tmp_path):
     (tmp_path / "allowed").write_text("trace_rs._native.__all__")
     done = run(sys.executable, "-m", "mypy.stubtest", "trace_rs._native", "--allowlist", "allowed", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
+
+
+def test_in_asks_for_a_field():
+    event = next(trace_rs.open(SCHED).events("sched_switch"))
+    assert "next_pid" in event and "pid" not in event
+
+
+def test_a_latency_trace_does_not_pass_for_an_empty_one():
+    trace = trace_rs.open(TRACES / "x86_64-6.12-rt-latency-wakeup.v7-zstd.dat")
+    for read in [lambda: list(trace.events()), lambda: list(trace.samples()), lambda: trace.table("function")]:
+        with pytest.raises(trace_rs.Error, match="latency trace"):
+            read()

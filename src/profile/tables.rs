@@ -75,9 +75,12 @@ impl EventInfo {
     /// Whether its samples were asked for with their callers.
     pub fn has_callchains(&self) -> bool {
         const CALLCHAIN_OR_USER_STACK: u64 = 1 << 5 | 1 << 13;
-        self.attr.get(24..32).is_none_or(|sample_type| {
-            crate::format::Endian::Little.unsigned(sample_type) & CALLCHAIN_OR_USER_STACK != 0
-        })
+        self.sample_type().is_none_or(|fields| fields & CALLCHAIN_OR_USER_STACK != 0)
+    }
+
+    /// The `PERF_SAMPLE_` bits of what its samples were asked for with, if it has an attr.
+    pub fn sample_type(&self) -> Option<u64> {
+        self.attr.get(24..32).map(|fields| crate::format::Endian::Little.unsigned(fields))
     }
 
     /// Whether only their periods say how much its samples stand for. At a frequency, the kernel takes as many samples

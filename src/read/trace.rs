@@ -329,6 +329,13 @@ impl Trace {
         self.file().latency.is_some()
     }
 
+    /// Fails for a latency trace, which would otherwise pass for one in which nothing happened.
+    pub fn refuse_latency(&self) -> Result<()> {
+        let refusal =
+            || format!("{} is a latency trace, which is only text; read it with `trace-rs report`", self.name());
+        if self.is_latency() { Err(Error::invalid(refusal())) } else { Ok(()) }
+    }
+
     /// Hands the text of a latency trace to `sink`, piece by piece.
     pub fn latency_text(&self, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let Some(buffer) = &self.file().latency else { return Ok(()) };

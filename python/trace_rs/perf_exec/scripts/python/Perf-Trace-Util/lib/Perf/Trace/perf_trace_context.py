@@ -14,8 +14,8 @@ def common_flags(context: Context) -> int:
 
 
 def common_lock_depth(context: Context) -> int:
-    """Always -1: kernels stopped recording it in 2.6.39."""
-    return -1
+    """Always 0, as under perf: kernels stopped recording it in 2.6.39."""
+    return 0
 
 
 def perf_sample_srcline(context: Context) -> tuple[str | None, int]:
