@@ -1,10 +1,10 @@
 //! The parts of the pipeline that only a live recording uses.
 
-use super::attr::Attr;
+use super::attr::{Attr, flag};
 use super::bytes::Bytes;
 use super::outbox::Stack;
 use super::pipeline::{Pipeline, Track};
-use super::record::{Mmap, Sample};
+use super::record::{Mmap, Sample, Stamp};
 use super::schedule::Schedule;
 use super::space::Resolver;
 use super::unwind::{Arch, Walk};
@@ -22,9 +22,29 @@ impl Pipeline {
         self.schedule.blocked = Some(self.add_event(attr, "off-cpu", EventKind::Blocked, None).id);
     }
 
-    /// Makes up for the ticks of a clock event that the kernel drops because they come in kernel mode.
-    pub(crate) fn measure_kernel_time(&mut self, track: &Track) {
-        self.schedule.user_clock = Some((track.id, track.attr.period()));
+    /// Names the event whose samples are CPU time, so that others can stand in for those that the kernel denies.
+    pub(crate) fn measure_cpu_time(&mut self, track: &Track, kernel_is_visible: bool) {
+        let attr = &track.attr;
+        self.schedule.cpu_event = match attr.is_clock() {
+            true => Some((track.id, attr.period())),
+            false => attr.flag(flag::FREQ).then(|| (track.id, 1_000_000_000 / attr.rate.max(1))),
+        };
+        self.schedule.user_clock = self.schedule.cpu_event.filter(|_| attr.is_clock() && !kernel_is_visible);
+    }
+
+    /// Whether a process has a thread whose exit has not been reported.
+    pub(crate) fn follows(&self, pid: u32) -> bool {
+        self.tasks.threads.values().any(|thread| thread.pid == pid && thread.exited.is_none())
+    }
+
+    /// Names the first thread of a process that the kernel no longer reports on.
+    pub(crate) fn rename(&mut self, pid: u32, name: &str) {
+        super::tasks::tell_name(self.time, pid, pid, name, &mut self.out);
+    }
+
+    /// Stands samples in for CPU time of such a process, and gives the nanoseconds that they cover.
+    pub(crate) fn stand_in(&mut self, at: Stamp, nanoseconds: u64) -> u64 {
+        self.schedule.stand_in(Stamp { time: self.time, ..at }, nanoseconds, &mut self.out)
     }
 
     /// Keeps a sample's stack as the place where its thread waits.

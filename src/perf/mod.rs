@@ -33,7 +33,7 @@ pub use data::{Imported, Input, import};
 pub use ftrace::{Symbolized, symbolize};
 pub use namer::MissingBinary;
 pub use open::{Source, open};
-pub use schedule::{BLOCKED, IN_KERNEL};
+pub use schedule::{BARRED, BLOCKED, IN_KERNEL};
 
 use crate::output::{Access, Output};
 use crate::{Error, Result, Trace};

@@ -10,6 +10,8 @@ use crate::profile::{EventId, Sample, Switch};
 pub const BLOCKED: &str = "[blocked]";
 /// The stack of CPU time in the kernel, when only user space may be sampled.
 pub const IN_KERNEL: &str = "[kernel]";
+/// The stack of CPU time in a set-id or unreadable program, which the kernel bars us from following.
+pub const BARRED: &str = "[not sampled]";
 
 /// What one thread is doing.
 #[derive(Default)]
@@ -58,11 +60,13 @@ pub(super) struct Schedule {
     pub per_thread: bool,
     /// The event for blocked time.
     pub blocked: Option<EventId>,
-    /// A clock event that cannot see the kernel, and its period.
+    /// The event for CPU time, and the nanoseconds between its samples.
+    pub cpu_event: Option<(EventId, u64)>,
+    /// The same, if it is a clock that cannot see the kernel.
     pub user_clock: Option<(EventId, u64)>,
-    /// The nanoseconds given to [`IN_KERNEL`] and not yet reported.
+    /// The nanoseconds given to [`IN_KERNEL`] or [`BARRED`] and not yet reported.
     pub unsampled: u64,
-    markers: [Option<Stack>; 2],
+    markers: [Option<Stack>; 3],
 }
 
 fn sample(event: EventId, at: Stamp, ip: u64, period: u64) -> Sample {
@@ -72,7 +76,7 @@ fn sample(event: EventId, at: Stamp, ip: u64, period: u64) -> Sample {
 impl Schedule {
     fn marker(&mut self, name: &'static str, out: &mut Outbox) -> &Stack {
         let new = || Stack { frames: vec![(out.location(Op::MarkerLocation(name)), 0)], ..Stack::default() };
-        self.markers[usize::from(name == BLOCKED)].get_or_insert_with(new)
+        self.markers[usize::from(name == BLOCKED) + 2 * usize::from(name == BARRED)].get_or_insert_with(new)
     }
 
     fn store(&self, at: Stamp, from: u32, to: u32, preempted: bool, out: &mut Outbox) {
@@ -150,6 +154,25 @@ impl Schedule {
         out.sample(sample(event, at, ip, at.time.saturating_sub(since)), stack, &[]);
     }
 
+    /// Adds samples for the CPU time of a barred program, and gives the nanoseconds that they cover.
+    pub(super) fn stand_in(&mut self, at: Stamp, nanoseconds: u64, out: &mut Outbox) -> u64 {
+        let Some((event, period)) = self.cpu_event.filter(|event| event.1 > 0) else {
+            self.unsampled += nanoseconds;
+            return nanoseconds;
+        };
+        self.make_up(BARRED, sample(event, at, 0, period), nanoseconds / period, out);
+        nanoseconds - nanoseconds % period
+    }
+
+    #[inline]
+    fn make_up(&mut self, marker: &'static str, sample: Sample, count: u64, out: &mut Outbox) {
+        self.unsampled += count * sample.period;
+        for _ in 0..count {
+            let stack = self.marker(marker, out);
+            out.sample(sample, stack, &[]);
+        }
+    }
+
     /// Adds a sample for each tick of the clock that the kernel dropped because it came in kernel mode.
     /// `ticked` says that one has just got through.
     #[inline]
@@ -159,10 +182,6 @@ impl Schedule {
         // A timer may fire late, so a tick only counts as dropped once it is half a period overdue.
         let dropped = unseen.saturating_sub(period / 2) / period;
         *unseen = if ticked { 0 } else { *unseen - dropped * period };
-        self.unsampled += dropped * period;
-        for _ in 0..dropped {
-            let stack = self.marker(IN_KERNEL, out);
-            out.sample(sample(event, Stamp { cpu, ..at }, 0, period), stack, &[]);
-        }
+        self.make_up(IN_KERNEL, sample(event, Stamp { cpu, ..at }, 0, period), dropped, out);
     }
 }

@@ -119,7 +119,7 @@ impl Tasks {
     }
 }
 
-fn tell_name(time: u64, pid: u32, tid: u32, name: &str, out: &mut Outbox) {
+pub(super) fn tell_name(time: u64, pid: u32, tid: u32, name: &str, out: &mut Outbox) {
     let name = name.to_owned();
     out.tell(move |writer| writer.thread(time, pid, tid, &name));
 }

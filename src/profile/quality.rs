@@ -93,7 +93,7 @@ impl Quality {
             percent(self.lost, self.samples.saturating_add(self.lost)),
             percent(self.truncated, self.samples),
             percent(self.unnamed_frames, self.frames),
-            // The recorder stands `[kernel]` samples in for that time, so it is part of the whole already.
+            // The recorder stands samples in for that time, so it is part of the whole already.
             percent(self.unsampled_ns, self.sampled_ns.max(self.unsampled_ns)),
         ]
     }

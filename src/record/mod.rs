@@ -9,6 +9,7 @@
 //!
 //! Each raises this process's soft limits on open files and locked memory. Commands start with the old limits.
 
+mod barred;
 mod counters;
 mod event;
 mod host;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::barred::Barred;
 use super::host::LiveHost;
 use super::plan::{self, Plan};
 use super::sampler::{Setup, Shared};
@@ -20,9 +21,9 @@ use crate::profile::{EventKind, Machine, ProfileWriter};
 use crate::symbolize::process::executable_maps;
 use crate::{Error, Result};
 
-/// How often the rings are read when they do not fill, and how often while JIT maps need dating.
+/// How often the rings are read when they do not fill, and how often while a JIT map or a barred process is watched.
 const TICK: u64 = 100_000_000;
-const JIT_TICK: u64 = 10_000_000;
+const SHORT_TICK: u64 = 10_000_000;
 /// How often the journal is written.
 const SAVE: u64 = 300_000_000;
 
@@ -42,6 +43,7 @@ pub(super) struct Session {
     tracks: Vec<Track>,
     started: u64,
     gaps: bool,
+    barred: Barred,
     online: Vec<u32>,
 }
 
@@ -68,7 +70,8 @@ impl Session {
         let streams = Streams::open(&subject, rings, events, true)?;
         let writer = ProfileWriter::new(output, &machine()?, recoverable)?;
         let pipeline = Pipeline::new(writer, Box::new(LiveHost::new(&options.search)), options.search.clone())?;
-        let mut session = Self { subject, streams, pipeline, tracks: Vec::new(), started: 0, gaps: false, online };
+        let (tracks, barred) = Default::default();
+        let mut session = Self { subject, streams, pipeline, tracks, started: 0, gaps: false, barred, online };
         session.describe_events(&sampled, options, kernel_is_visible);
         if switches && !session.subject.target.is_system_wide() {
             session.pipeline.expect_switches();
@@ -96,8 +99,8 @@ impl Session {
             let format = event.format.clone().map(|(system, text)| (system, text.into_bytes()));
             let kind = if is_cpu { EventKind::Cpu } else { EventKind::Other };
             let track = pipeline.add_event(attr.clone(), event.name(), kind, format);
-            if is_cpu && attr.is_clock() && !kernel_is_visible {
-                pipeline.measure_kernel_time(&track);
+            if is_cpu {
+                pipeline.measure_cpu_time(&track, kernel_is_visible);
             }
             self.tracks.push(track);
         }
@@ -173,18 +176,30 @@ impl Session {
 
     fn drain(&mut self) -> u64 {
         let Self { streams, pipeline, tracks, gaps, .. } = self;
+        let mut exits = Vec::new();
         let time = streams.drain(|item| match item {
             Item::Sample(index, attr, raw) => match (raw.sample(attr), tracks.get(index)) {
                 (Some(sample), Some(track)) => pipeline.sample(track, &sample),
                 (Some(sample), None) => pipeline.park(attr, &sample),
                 (None, _) => {}
             },
-            Item::Record(stamp, record) => pipeline.record(stamp, record),
+            Item::Record(stamp, record) => {
+                if let Record::Exit(task) = &record
+                    && task.pid == task.tid
+                {
+                    exits.push((task.pid, stamp.time));
+                }
+                pipeline.record(stamp, record);
+            }
             Item::Gap => {
                 *gaps = true;
                 pipeline.forget_mappings();
             }
         });
+        // The events of a whole CPU see every program.
+        if !self.subject.target.all && self.subject.target.cpus.is_empty() {
+            exits.into_iter().for_each(|(pid, time)| self.barred.check(&self.pipeline, pid, time));
+        }
         for (pid, _) in self.pipeline.take_strangers() {
             self.look_at(pid);
         }
@@ -209,7 +224,8 @@ impl Session {
             if is_tick {
                 let save = now >= saved + SAVE;
                 (ticked, saved) = (now, if save { now } else { saved });
-                tick = if self.pipeline.has_jit_names() { JIT_TICK } else { TICK };
+                self.barred.measure(&mut self.pipeline);
+                tick = if self.pipeline.has_jit_names() || !self.barred.is_empty() { SHORT_TICK } else { TICK };
                 self.pipeline.tick(now, save);
                 shared.samples.store(self.pipeline.samples, Ordering::Relaxed);
                 shared.lost.store(self.pipeline.lost, Ordering::Relaxed);
@@ -226,6 +242,8 @@ impl Session {
         _ = self.streams.set_sampling(false);
         let stopped = self.drain();
         let pipeline = &mut self.pipeline;
+        self.barred.measure(pipeline);
+        self.barred.note().into_iter().for_each(|note| pipeline.note(note));
         let dropped = match self.streams.unreported() {
             Unreported::Dropped(count) | Unreported::Skipped(count @ 0) => count,
             Unreported::Skipped(count) => {

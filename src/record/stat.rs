@@ -112,6 +112,19 @@ impl Stat {
         self.complete
     }
 
+    /// The CPU time of the command that the counters missed, if that is much of it. The kernel closes them when a
+    /// process runs a set-id or unreadable program.
+    pub fn missed_time(&self) -> Option<Duration> {
+        /// `/proc` counts in hundredths of a second.
+        const LEAST: u64 = 50_000_000;
+        let used =
+            system::process_stat(self.subject.child_pid().filter(|_| self.subject.target.is_launch())?)?.cpu_time;
+        let counted = (0..self.events().len()).filter_map(|event| self.counters.read(event, None, None).ok());
+        let missed = used.saturating_sub(counted.map(|count| count.enabled).max()?);
+        // A process is also torn down after its counters have closed.
+        (missed > LEAST.max(used / 3)).then(|| Duration::from_nanos(missed))
+    }
+
     /// The time since counting started.
     pub fn elapsed(&self) -> Duration {
         Duration::from_nanos(system::now() - self.started)

@@ -121,14 +121,36 @@ pub(super) struct ThreadStat {
     pub state: char,
     /// When it started, in nanoseconds of CLOCK_BOOTTIME.
     pub started: u64,
+    pub is_exiting: bool,
+    /// The nanoseconds that it has run, with those of the children that it has waited for.
+    pub cpu_time: u64,
+    /// Where it last ran.
+    pub cpu: u32,
 }
 
 pub(super) fn thread_stat(tid: u32) -> Option<ThreadStat> {
-    let text = read(format!("/proc/{tid}/task/{tid}/stat"))?;
+    parse_stat(&read(format!("/proc/{tid}/task/{tid}/stat"))?)
+}
+
+/// The same for a process's first thread, but with the CPU time of all.
+pub(super) fn process_stat(pid: u32) -> Option<ThreadStat> {
+    parse_stat(&read(format!("/proc/{pid}/stat"))?)
+}
+
+fn parse_stat(text: &str) -> Option<ThreadStat> {
+    const PF_EXITING: u64 = 4;
     let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-    let ticks: u64 = rest.split(' ').nth(19)?.parse().ok()?;
-    let started = ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second());
-    Some(ThreadStat { name: name.to_owned(), state: rest.chars().next()?, started })
+    // By its number in proc(5).
+    let field = |number: usize| rest.split(' ').nth(number - 3)?.parse::<u64>().ok();
+    let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+    Some(ThreadStat {
+        name: name.to_owned(),
+        state: rest.chars().next()?,
+        started: field(22)? * tick,
+        is_exiting: field(9)? & PF_EXITING != 0,
+        cpu_time: (14..=17).map(field).sum::<Option<u64>>()? * tick,
+        cpu: field(39)? as u32,
+    })
 }
 
 /// Raises the soft limits on descriptors and locked memory, and returns what they were at first.

@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, PidfdFlags, Signal};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
 use super::{sys, system};
 use crate::{Error, ErrorKind, Result};
@@ -203,7 +203,11 @@ impl Subject {
                 threads.into_iter().any(|tid| system::thread_stat(tid).is_some_and(|stat| stat.state != 'Z'))
             }
         });
-        let exited = self.child.as_mut().is_some_and(|(child, _)| !matches!(child.try_wait(), Ok(None)));
+        // The command is left for `finish` to reap, so that `/proc` still has it.
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let has_exited =
+            |child| !matches!(rustix::process::waitid(WaitId::Pid(Pid::from_child(child)), options), Ok(None));
+        let exited = self.child.as_ref().is_some_and(|(child, _)| has_exited(child));
         exited || !self.target.pids.is_empty() && self.alive.is_empty()
     }
 

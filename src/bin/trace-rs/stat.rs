@@ -73,6 +73,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         input::warn("threads kept starting while the counters were opened, so a few may be missing from the counts");
     }
     let counted = count(&args, &mut stat, &stop);
+    if let Some(missed) = stat.missed_time() {
+        input::warn(format_args!(
+            "{:.2} s of CPU time were not counted, as happens in a set-id or unreadable program; count with -a, as root",
+            missed.as_secs_f64()
+        ));
+    }
     let exit = stat.finish()?;
     counted.map(|()| target::exit_code(exit))
 }

@@ -26,6 +26,14 @@ extern "C" fn ignore(_signal: libc::c_int) {}
 /// Makes SIGINT, SIGTERM and SIGHUP add to an eventfd, and a file size limit an error like a full disk.
 pub(crate) fn catch_stop_signals(event_fd: BorrowedFd<'static>) -> io::Result<()> {
     EVENT_FD.store(event_fd.as_raw_fd(), Ordering::Relaxed);
+    // SAFETY: only the disposition is read and set. While SIGCHLD is ignored, the kernel drops a child's exit status.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &raw mut action);
+        if action.sa_sigaction == libc::SIG_IGN {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        }
+    }
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGXFSZ] {
         let handler: extern "C" fn(libc::c_int) = if signal == libc::SIGXFSZ { ignore } else { on_stop };
         // SAFETY: all zeros is a valid sigaction, and both handlers are async-signal-safe.

@@ -156,3 +156,12 @@ fn a_denial_gives_its_real_cause() {
     }
     assert!(!user.path("trace.dat").exists() && !user.path("trace.dat.partial").exists());
 }
+
+#[test]
+fn a_status_is_passed_on_although_sigchld_was_ignored() {
+    let (user, Some(())) = (User::this(), may_sample()) else { return };
+    for command in ["perf", "stat"] {
+        let arguments = ["--ignore-signal=CHLD", env!("CARGO_BIN_EXE_trace-rs"), command, "--", "sh", "-c", "exit 7"];
+        assert_eq!(user.command("env").args(arguments).outcome().status.code(), Some(7));
+    }
+}

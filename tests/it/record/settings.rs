@@ -83,5 +83,19 @@ fn thousands_of_short_processes_under_a_low_descriptor_limit() {
     let unnamed = apps.iter().filter(|seen| seen.stack.iter().any(|name| name.starts_with("app"))).count();
     assert!(apps.iter().filter(|seen| seen.has("main;outer")).count() > 500, "{recorded}");
     assert!(unnamed * 100 <= apps.len(), "{unnamed} of {}\n{recorded}", apps.len());
+    recorded.assert_never("[not sampled]");
     assert!(recorded.profile.threads().filter(|thread| thread.3.starts_with("app")).count() >= 2000);
+}
+
+#[test]
+fn the_time_of_a_program_that_the_kernel_bars_us_from_stays_in_the_shares() {
+    let (Some(()), Some(program), Some(user)) = (root(), workload("split"), User::ordinary()) else { return };
+    user.copy(&program);
+    user.shell("cp split hidden; chmod 711 hidden");
+    let recorded = Recorded::by(user.trace_rs("perf -- sh -c").arg("./split 0.5; ./hidden 1.5; true"));
+    let barred = recorded.percent(|seen| seen.thread == "hidden" && seen.stack == ["[not sampled]"]);
+    assert!((60.0..82.0).contains(&barred) && recorded.said.contains("unreadable program (hidden)"), "{recorded}");
+    let said = |arguments| String::from_utf8(user.trace_rs(arguments).outcome().stderr).unwrap();
+    assert!(said("stat -- ./hidden 0.3").contains("s of CPU time were not counted"));
+    assert_eq!(said("stat -- ./split 0.3"), "");
 }
