@@ -37,6 +37,9 @@ pub fn open(source: Source, search: &Search, progress: &dyn Fn(f64)) -> Result<(
             }
         }
         Source::Path(path) => {
+            // `perf record --kcore` and `--threads` write a folder.
+            let inner = path.join("data");
+            let path = if FileKind::of_file(&inner) == Some(FileKind::PerfData) { &inner } else { path };
             let name = &path.display().to_string();
             let file = || File::open(path).map_err(|error| unreadable(name, error));
             if FileKind::of_file(path) == Some(FileKind::PerfData) {

@@ -2,8 +2,9 @@
 
 use super::elf::{Elf, c_string};
 use super::{Binding, Symbol};
+use crate::format::Endian;
 
-/// A `.gopclntab` section in the layout of Go 1.18 and later, for a 64-bit little-endian machine.
+/// A `.gopclntab` section in the layout of Go 1.18 and later, for a little-endian machine.
 pub(crate) struct GoTable {
     bytes: Vec<u8>,
     text: u64,
@@ -18,8 +19,10 @@ pub(crate) struct GoTable {
 impl GoTable {
     pub(crate) fn load(elf: &Elf) -> Option<Self> {
         let bytes = elf.contents(".gopclntab").or_else(|| elf.contents(".data.rel.ro.gopclntab"))?;
-        let [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, quantum, 8, header @ ..] = &bytes[..] else { return None };
-        let word = |index: usize| Some(u64::from_le_bytes(*header.get(8 * index..)?.first_chunk()?));
+        let [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, quantum, width @ (4 | 8), header @ ..] = &bytes[..] else {
+            return None;
+        };
+        let word = |index: usize| Some(Endian::Little.unsigned(header.chunks_exact((*width).into()).nth(index)?));
         let size = |index| usize::try_from(word(index)?).ok().filter(|&size| size < bytes.len());
         let (count, names, values, functions) = (size(0)?, size(3)?, size(6)?, size(7)?);
         let mut table = Self { text: word(2)?, names, values, quantum: *quantum, functions, count, bytes };
@@ -65,6 +68,14 @@ impl GoTable {
             end = end.checked_add(steps.read_uleb128().ok()?.checked_mul(self.quantum.into())?)?;
         }
         Some(size)
+    }
+
+    /// Whether the function at an address is the first of its stack, and whether it changes to another stack.
+    pub(crate) fn is_top_and_switches(&self, address: u64) -> Option<(bool, bool)> {
+        // Go 1.20 put the function's first line before its flags.
+        let flags = if self.bytes[0] == 0xf0 { 37 } else { 41 };
+        let flags = self.bytes.get(self.functions + self.entry(self.index_of(address)?)?.1 as usize + flags)?;
+        Some((flags & 1 != 0, flags & 2 != 0))
     }
 
     pub(super) fn functions(&self) -> impl Iterator<Item = Symbol> {

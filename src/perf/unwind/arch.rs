@@ -83,10 +83,15 @@ impl Arch {
 
     /// The state at a function's first instruction.
     pub(super) fn entry_row(self) -> Row {
+        self.frame_row(0)
+    }
+
+    /// The state in a function that has taken this many bytes of stack, and saved no register.
+    pub(super) fn frame_row(self, size: i64) -> Row {
         let ((_, sp, pc), word) = (self.special(), self.word() as i64);
         match self {
-            Self::Aarch64 => Row::new(self, Cfa::Register(sp, 0), Vec::new(), 30, false),
-            _ => Row::new(self, Cfa::Register(sp, word), vec![(pc, Saved::At(-word))], pc, false),
+            Self::Aarch64 => Row::new(self, Cfa::Register(sp, size), Vec::new(), 30, false),
+            _ => Row::new(self, Cfa::Register(sp, size.saturating_add(word)), vec![(pc, Saved::At(-word))], pc, false),
         }
     }
 

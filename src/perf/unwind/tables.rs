@@ -73,7 +73,15 @@ impl Tables {
             if self.elf.plt_at(address).is_some() {
                 return Rule::Table(self.arch.entry_row());
             }
-            if let Some(size) = self.go.as_ref().and_then(|table| table.frame_size(address)) {
+            if let Some((table, size)) = self.go.as_ref().and_then(|table| Some((table, table.frame_size(address)?))) {
+                // Go keeps no frame pointer there.
+                if self.arch == Arch::X86 {
+                    return match table.is_top_and_switches(address) {
+                        Some((true, _)) => Rule::Root,
+                        Some((_, false)) => Rule::Table(self.arch.frame_row(size)),
+                        _ => Rule::Stop,
+                    };
+                }
                 return if size == 0 && !is_return { Rule::Table(self.arch.entry_row()) } else { Rule::FramePointer };
             }
             let load = || Frames { bytes: self.elf.contents(".debug_frame").unwrap_or_default(), ..Frames::default() };

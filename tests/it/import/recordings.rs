@@ -201,3 +201,12 @@ fn what_a_killed_perf_left_is_recovered_with_names() {
     user.shell("cp perf.data copy");
     Recorded::by(&mut user.trace_rs("recover -i copy -o trace.dat")).assert_split();
 }
+
+#[test]
+fn a_folder_from_perf_is_read_through_its_data_file() {
+    let Some(program) = perf_workload("split") else { return };
+    let user = User::this();
+    perf_record(&user, "-e cpu-clock:u", &program, "0.1");
+    user.shell("mkdir folder; cp perf.data folder/data");
+    assert_eq!(user.trace_rs("top folder").text(), user.trace_rs("top perf.data").text());
+}

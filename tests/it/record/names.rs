@@ -131,13 +131,15 @@ fn rust_names_are_demangled_however_long_and_stay_one_folded_frame() {
 #[test]
 fn go_programs_with_and_without_their_symbols() {
     let (Some(()), Some(go)) = (may_sample(), tool("go")) else { return };
-    for flags in ["", "-s -w"] {
+    let older = cfg!(target_arch = "x86_64").then_some([("386", ""), ("386", "-s -w")]);
+    for (arch, flags) in [("", ""), ("", "-s -w")].into_iter().chain(older.into_iter().flatten()) {
         let (user, cache) = (User::this(), concat!(env!("CARGO_TARGET_TMPDIR"), "/go"));
         let mut build = user.command(&go);
         build
             .args(["build", "-o", "app", "-ldflags", flags])
             .arg(testdata("workloads/spin.go"))
             .env("GOCACHE", cache)
+            .env("GOARCH", arch)
             .bytes();
         let target = Running::busy(&mut user.command("./app"));
         let recorded = Recorder::attach(&user, target.pid()).wait_for(400).stop();
