@@ -114,7 +114,7 @@ pub fn firefox(source: Source<'_>, selection: &Selection, out: impl Write) -> Re
         .chain(totals.profile.threads().map(|(_, pid, tid, _)| (tid, pid)));
     let mut converter = Converter {
         out: profile,
-        sampler: Sampler::new(trace, events.streams().len()),
+        sampler: Sampler::new(trace, events.streams().len()).within(source.from, source.to),
         interval,
         start: totals.span.0,
         process_ids: known.collect(),
@@ -141,6 +141,7 @@ pub fn firefox(source: Source<'_>, selection: &Selection, out: impl Write) -> Re
         }
     }
     converter.sampler.finish(&mut samples);
+    converter.sampler.finish_waits(events, &mut samples);
     samples.iter().for_each(|sample| converter.add_sample(sample));
     let mut out = BufWriter::with_capacity(256 << 10, out);
     serde_json::to_writer(&mut out, &converter.out).map_err(std::io::Error::from)?;

@@ -45,6 +45,7 @@ impl<'a> Source<'a> {
 
     /// A cursor before the first of them. It is an error if there are none.
     fn events(&self) -> Result<Events> {
+        self.trace.refuse_latency()?;
         let mut events = self.trace.events();
         events.seek(self.from.unwrap_or(0));
         events.stop_after(self.to.unwrap_or(u64::MAX));
@@ -52,7 +53,6 @@ impl<'a> Source<'a> {
             return Ok(events);
         }
         let cause = match self.from.or(self.to) {
-            _ if self.trace.is_latency() => "it is a latency trace, which is only text; read it with `trace-rs report`",
             Some(_) => "it has no events in that time",
             None => "it has no events",
         };

@@ -28,6 +28,7 @@ pub struct Filter {
     rules: Vec<Rules>,
     includes: bool,
     tasks: HashSet<i32>,
+    names: Vec<Pattern>,
     unknown_fields: Vec<String>,
 }
 
@@ -43,7 +44,7 @@ impl Filter {
     /// A filter that passes every event of `trace`.
     pub fn new(trace: &Trace) -> Self {
         let (kernel, tasks) = (Kernel::new(trace), HashSet::default());
-        Self { kernel, rules: Vec::new(), includes: false, tasks, unknown_fields: Vec::new() }
+        Self { kernel, rules: Vec::new(), includes: false, tasks, names: Vec::new(), unknown_fields: Vec::new() }
     }
 
     /// The trace whose events it tests.
@@ -76,6 +77,12 @@ impl Filter {
             let fields = ["common_pid", "pid", "next_pid"].map(|name| self.kernel.load(self.kernel.format(id)?, name));
             self.rules_of(id).tasks = fields.into_iter().flatten().collect();
         }
+    }
+
+    /// Includes the events of each task for as long as it has this name.
+    pub fn include_name(&mut self, name: &str) {
+        self.names.push(Pattern::Exact(name.as_bytes().into()));
+        self.include_tasks([]);
     }
 
     /// The names in the rules that are not a field of any event that they apply to. A comparison with one is false.
@@ -114,6 +121,7 @@ impl Filter {
             Verdict::Excluded
         } else if rules.included.iter().any(holds)
             || rules.tasks.iter().any(|field| self.tasks.contains(&(field.get(event.data()) as i32)))
+            || self.names.iter().any(|name| task_matches(event.pid(), name))
         {
             Verdict::Passes
         } else {

@@ -106,6 +106,14 @@ impl Report {
                     trace.name()
                 )));
             }
+            let ReportSettings { cpus, from, to, hide_interrupts, hide_soft_interrupts, .. } = settings;
+            if !self.inputs[0].is_empty()
+                || cpus.is_some()
+                || from.or(*to).is_some()
+                || hide_interrupts | hide_soft_interrupts
+            {
+                warn("a latency trace is only text, so nothing is filtered out of it");
+            }
             emit(format!("cpus={}\n", trace.cpus()).as_bytes())?;
             return trace.latency_text(&mut emit).and_then(|()| emit(b"\n"));
         }

@@ -6,7 +6,7 @@ use super::ftrace::{FtraceSamples, event_name};
 use super::tables::StringId;
 use super::{Builder, EventId, EventInfo, EventKind, NameLearner, Profile, Sample, StackId};
 use crate::format::Lost;
-use crate::{Error, Event, Result, Trace};
+use crate::{Error, Event, Events, Result, Trace};
 
 /// Makes samples of a trace's events: perf's own, ftrace's stacks, and the calls that function_graph timed.
 pub struct Sampler {
@@ -15,6 +15,9 @@ pub struct Sampler {
     names: NameLearner,
     /// Whether ftrace's stacks are past their limit, which the trace lists as damage. No more are taken then.
     is_full: bool,
+    /// The time that waits are cut to.
+    from: u64,
+    to: Option<u64>,
 }
 
 impl Sampler {
@@ -26,6 +29,36 @@ impl Sampler {
             builder: Builder::extending(profile),
             names: NameLearner::new(trace),
             is_full: false,
+            from: 0,
+            to: None,
+        }
+    }
+
+    /// Cuts waits to a span of time. A wait's sample is at its end, so those that outlast the span come with
+    /// [`finish_waits`](Self::finish_waits).
+    #[must_use]
+    pub(crate) fn within(mut self, from: Option<u64>, to: Option<u64>) -> Self {
+        (self.from, self.to) = (from.unwrap_or(0), to);
+        self
+    }
+
+    fn is_wait(&self, sample: &Sample) -> bool {
+        self.profile().events().get(sample.event.index()).is_some_and(|event| event.kind == EventKind::Blocked)
+    }
+
+    fn cut(&self, wait: Sample) -> Sample {
+        let (start, time) =
+            (wait.time.saturating_sub(wait.period).max(self.from), wait.time.min(self.to.unwrap_or(u64::MAX)));
+        Sample { time, period: time.saturating_sub(start), ..wait }
+    }
+
+    /// Reads on from the end of the span, and appends the waits that were still going on there.
+    pub(crate) fn finish_waits(&self, mut events: Events, samples: &mut Vec<Sample>) {
+        let has_waits = self.profile().events().iter().any(|event| event.kind == EventKind::Blocked);
+        events.stop_after(u64::MAX);
+        while has_waits && let Some(event) = events.next_readable() {
+            let wait = self.profile().sample(&event).filter(|sample| self.is_wait(sample));
+            samples.extend(wait.map(|wait| self.cut(wait)).filter(|wait| wait.period > 0));
         }
     }
 
@@ -50,7 +83,8 @@ impl Sampler {
     #[inline]
     pub fn add(&mut self, event: &Event<'_>, samples: &mut Vec<Sample>) {
         if self.profile().is_sample_type(event.type_id()) {
-            return samples.extend(self.profile().sample(event));
+            let cut = |sample| if self.from > 0 && self.is_wait(&sample) { self.cut(sample) } else { sample };
+            return samples.extend(self.profile().sample(event).map(cut));
         }
         self.names.learn(event);
         if !self.is_full {
@@ -188,7 +222,7 @@ impl Totals {
         let mut events = trace.events();
         events.seek(selection.from.unwrap_or(0));
         events.stop_after(selection.to.unwrap_or(u64::MAX));
-        let mut sampler = Sampler::new(trace, events.streams().len());
+        let mut sampler = Sampler::new(trace, events.streams().len()).within(selection.from, selection.to);
         let (mut adder, mut samples, mut lost, mut span) = (Adder::default(), Vec::new(), 0u64, None);
         let (mut counts, mut seen) = (HashMap::<(u16, i32), u64>::default(), 0u64);
         while let Some(event) = events.next_readable() {
@@ -205,6 +239,7 @@ impl Totals {
             }
         }
         sampler.finish(&mut samples);
+        sampler.finish_waits(events, &mut samples);
         samples.drain(..).for_each(|sample| adder.add(&mut sampler, &sample, 1));
         let span = span.unwrap_or_default();
 
@@ -286,6 +321,13 @@ impl Totals {
     pub fn nanoseconds(&self, total: &Total) -> Option<u64> {
         let event = &self.profile.events()[total.event.index()];
         if event.period_is_time { Some(total.period) } else { Some(event.nanoseconds(0)?.saturating_mul(total.count)) }
+    }
+
+    /// The nanoseconds that a sample stands for, if samples of CPU time are what is counted.
+    pub(super) fn interval(&self) -> Option<u64> {
+        let first = self.totals.first().filter(|_| self.unit == Unit::Samples)?;
+        let is_cpu = self.profile.events()[first.event.index()].kind == EventKind::Cpu;
+        self.nanoseconds(first).filter(|_| is_cpu)?.checked_div(first.count)
     }
 
     /// What a total counts for, in [`unit`](Self::unit).

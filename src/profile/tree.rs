@@ -116,6 +116,8 @@ pub struct CallTree {
     label_ids: [HashMap<String, u32>; 2],
     node_ids: HashMap<(u32, u32), u32>,
     unit: Option<Unit>,
+    /// The nanoseconds that each sample of the first trace stands for, if it has samples of CPU time.
+    interval: Option<u64>,
     /// The bytes in all the traces that have been added.
     input_size: u64,
     /// What was lost, cut short or left unnamed.
@@ -144,6 +146,7 @@ impl CallTree {
             label_ids: Default::default(),
             node_ids: HashMap::default(),
             unit: None,
+            interval: None,
             input_size: 0,
             quality: Quality::default(),
             events: Vec::new(),
@@ -151,12 +154,29 @@ impl CallTree {
         })
     }
 
-    /// Adds the samples of a trace.
-    pub fn add(&mut self, totals: &Totals) -> Result<()> {
-        if !totals.totals.is_empty() && *self.unit.get_or_insert(totals.unit) != totals.unit {
+    /// Settles the unit, and gives what each of the weights of `totals` counts for in it. Samples of CPU time that
+    /// were taken at different rates are summed as time.
+    fn scale(&mut self, totals: &Totals) -> Result<u64> {
+        if self.unit.is_none() && !totals.totals.is_empty() {
+            (self.unit, self.interval) = (Some(totals.unit), totals.interval());
+        }
+        if let Some((first, this)) = self.interval.zip(totals.interval()) {
+            if self.unit() == Unit::Samples && first.abs_diff(this) > first / 100 {
+                self.nodes.iter_mut().for_each(|node| node.own = node.own.saturating_mul(first));
+                self.unit = Some(Unit::Nanoseconds);
+            }
+            return Ok(if self.unit() == Unit::Samples { 1 } else { this });
+        }
+        if !totals.totals.is_empty() && self.unit() != totals.unit {
             let units = format!("{} and {}", self.unit().name(), totals.unit.name());
             return Err(Error::invalid(format!("{units} cannot be summed; choose one kind of sample with --event")));
         }
+        Ok(1)
+    }
+
+    /// Adds the samples of a trace.
+    pub fn add(&mut self, totals: &Totals) -> Result<()> {
+        let scale = self.scale(totals)?;
         self.quality.add(totals);
         for (known, names) in [(&mut self.events, &totals.events), (&mut self.other_events, &totals.other_events)] {
             known.extend_from_slice(names);
@@ -231,7 +251,7 @@ impl CallTree {
                 node = self.child(0, label, NodeKind::Other);
             }
             let own = &mut self.nodes[node as usize].own;
-            *own = own.saturating_add(totals.weight(total));
+            *own = own.saturating_add(totals.weight(total).saturating_mul(scale));
         }
         self.nodes.iter_mut().for_each(|node| node.total = node.own);
         for index in (1..self.nodes.len()).rev() {

@@ -132,6 +132,13 @@ fn blocked_time_makes_every_weight_microseconds() {
         ("[blocked] 7000/7000, main 3000/3000", &"microseconds".into(), &4.into())
     );
     assert_eq!(rows(&top(&path, "-e cpu")), "main 3/3");
+    // The wait lasts from 5.993 to 6.
+    for (flags, microseconds) in
+        [("--from 5.998 --to 7", 2000), ("--from 5.9 --to 5.996", 3000), ("--from 5.995 --to 5.996", 1000)]
+    {
+        assert_eq!(rows(&top(&path, flags)), format!("[blocked] {microseconds}/{microseconds}"), "{flags}");
+    }
+    assert_eq!(rows(&top(&path, "--to 5.99")), "main 3/3");
     assert_eq!(trace_rs(["convert", "--to", "folded", "-i"]).arg(&path).text(), "app;[blocked] 7000\napp;main 3000\n");
 }
 
@@ -204,4 +211,40 @@ fn ftrace_stacks_and_counts_agree_with_trace_cmd() {
     assert_eq!((&table["unit"], &table["total"]), (&"events".into(), &2380.into()));
     assert_eq!(total_of(&table, "rows", "sched:sched_switch"), text.matches(" sched_switch: ").count());
     assert_eq!(total_of(&table, "tasks", "<idle> (0)"), text.matches(" <idle>-0 ").count());
+}
+
+#[test]
+fn profiles_at_different_rates_are_pooled_as_time() {
+    let folder = scratch();
+    let fast = made::profile(&folder.path().join("fast.dat"), &[("app", "main", 20)]);
+    let mut writer = made::profile_writer(&folder.path().join("slow.dat"));
+    let info = EventInfo { name: "cycles".into(), kind: EventKind::Cpu, frequency: 100, ..EventInfo::default() };
+    let (event, frame) = (writer.add_event(info).unwrap(), writer.marker("[slow]"));
+    let stack = writer.push(StackId::EMPTY, frame);
+    for time in 1..=3 {
+        writer.sample(&Sample { event, time, pid: PID, tid: PID, period: 9, stack, ..Sample::default() }, &[]).unwrap();
+    }
+    writer.finish().unwrap();
+    let table = top(&fast, "slow.dat fast.dat");
+    assert_eq!(
+        (rows(&table).as_str(), &table["unit"]),
+        ("main 40000/40000, [slow] 30000/30000", &"microseconds".into())
+    );
+}
+
+#[test]
+fn a_time_that_is_copied_from_the_report_takes_its_event() {
+    let path = testdata("traces/x86_64-6.12-date.v7-zstd.dat");
+    let text = trace_rs(["report"]).arg(&path).text();
+    let times: Vec<_> = text
+        .split_whitespace()
+        .filter_map(|word| word.strip_suffix(':'))
+        .filter(|word| word.parse::<f64>().is_ok())
+        .collect();
+    for time in &times[..6] {
+        let count = times.iter().filter(|other| *other == time).count();
+        assert_eq!(top(&path, &format!("--from {time} --to {time}"))["total"], count);
+        let lines = trace_rs(["convert", "--to", "jsonl", "--from", time, "--until", time, "-i"]).arg(&path).text();
+        assert_eq!(lines.lines().count(), count);
+    }
 }

@@ -52,7 +52,7 @@ pub struct Args {
     #[command(flatten)]
     stacks: StackArgs,
     /// Stop at this time
-    #[arg(long, value_name = "SECS", value_parser = input::parse_seconds)]
+    #[arg(long, value_name = "SECS", value_parser = input::parse_end)]
     until: Option<u64>,
     /// Take the trace's clock to tick this often in a second
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..))]

@@ -126,6 +126,20 @@ pub fn report_damage(trace: &Trace) -> bool {
     !damage.is_empty()
 }
 
+/// Reads the start of a span of time. A time that is copied from `report` stands for all that round to it.
+pub fn parse_start(text: &str) -> Result<u64> {
+    parse_seconds(text).map(|time| time.saturating_sub(if has_microseconds(text) { 500 } else { 0 }))
+}
+
+/// The same for its end.
+pub fn parse_end(text: &str) -> Result<u64> {
+    parse_seconds(text).map(|time| time.saturating_add(if has_microseconds(text) { 499 } else { 0 }))
+}
+
+fn has_microseconds(text: &str) -> bool {
+    text.split_once('.').is_some_and(|(_, fraction)| fraction.len() == 6)
+}
+
 /// Reads a time in seconds, such as `75678.923853`, to the nanosecond.
 pub fn parse_seconds(text: &str) -> Result<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 pub use arguments::Args;
 use arguments::{File, Flags};
 use trace_rs::print::{self, Filter, Report, ReportSettings, Style};
+use trace_rs::profile::Profile;
 use trace_rs::read::ClockSettings;
 use trace_rs::{Error, ErrorKind, Events, Result, Trace};
 
@@ -30,7 +31,7 @@ pub fn run(Args { flags, files }: Args) -> Result<ExitCode> {
         }
         let mut traces: Vec<_> =
             traces.iter().zip(&files).map(|(trace, file)| trace.with_clock(clock(file, &flags))).collect();
-        if flags.align_ts {
+        if flags.align_ts && !flags.first_event && !flags.last_event {
             align(&mut traces);
         }
         report(&flags, &files, &traces)
@@ -133,10 +134,18 @@ fn filter(file: &File, trace: &Trace, flags: &Flags, warn: &dyn Fn(&str)) -> Res
         warn(&format!("no event of the filter has a field `{name}`, so a comparison with it is false"));
     }
     let mut pids = flags.pid.clone();
+    // A profile knows a thread's name at each time, and ftrace only its last.
+    let profile = (!flags.comm.is_empty() && Profile::is_in(trace)).then(|| Profile::read(trace));
     for name in &flags.comm {
-        let before = pids.len();
-        pids.extend(trace.cmdlines().iter().filter(|task| task.1 == name.as_bytes()).map(|task| task.0));
-        if pids.len() == before {
+        let is_known = if let Some(profile) = &profile {
+            filter.include_name(name);
+            profile.threads().any(|(.., known)| known == name)
+        } else {
+            let before = pids.len();
+            pids.extend(trace.cmdlines().iter().filter(|task| task.1 == name.as_bytes()).map(|task| task.0));
+            pids.len() > before
+        };
+        if !is_known {
             warn(&format!("{} has no task called {name:?}", trace.name()));
         }
     }

@@ -9,7 +9,7 @@ use crate::{input, terminal};
 #[command(next_help_heading = "Choosing samples")]
 pub struct StackArgs {
     /// Start at this time, in seconds as `report` shows them
-    #[arg(long, value_name = "SECS", value_parser = input::parse_seconds)]
+    #[arg(long, value_name = "SECS", value_parser = input::parse_start)]
     pub from: Option<u64>,
     /// Only this thread, by id or name; may be repeated
     #[arg(long, value_name = "TID|NAME")]
@@ -56,6 +56,7 @@ impl StackArgs {
     }
 
     pub fn totals(&self, trace: &Trace, to: Option<u64>) -> Result<Totals> {
+        trace.refuse_latency()?;
         Totals::read(trace, &self.selection(to), &terminal::progress("Reading"))
     }
 
@@ -67,15 +68,10 @@ impl StackArgs {
         traces.iter().try_for_each(|trace| tree.add(&self.totals(trace, to)?))?;
         if tree.total() == 0 {
             let names = traces.iter().map(Trace::name).collect::<Vec<_>>().join(", ");
-            let cause = match traces {
-                [trace] if trace.is_latency() => {
-                    "it is a latency trace, which is only text; read it with `trace-rs report`"
-                }
-                _ if self.picks_threads() || self.picks_events() || self.shapes() || self.from.or(to).is_some() => {
-                    "no sample or event matches the flags"
-                }
-                _ => "there are no samples or events",
-            };
+            let is_narrowed =
+                self.picks_threads() || self.picks_events() || self.shapes() || self.from.or(to).is_some();
+            let cause =
+                if is_narrowed { "no sample or event matches the flags" } else { "there are no samples or events" };
             return Err(Error::invalid(format!("nothing to show of {names}: {cause}")));
         }
         Ok(tree)

@@ -54,7 +54,7 @@ pub struct Args {
     #[command(flatten)]
     stacks: StackArgs,
     /// Stop at this time
-    #[arg(long, visible_alias = "until", value_name = "SECS", value_parser = input::parse_seconds)]
+    #[arg(long, visible_alias = "until", value_name = "SECS", value_parser = input::parse_end)]
     to: Option<u64>,
 }
 

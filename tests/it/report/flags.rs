@@ -45,7 +45,9 @@ fn time_flags_and_cpu_apply_to_every_buffer() {
         "List of CPUs in {} with data:\n  0\tFirst event:    1.000002\tLast event:    1.000002\n",
         made.path.display()
     );
-    assert!(report(&made.path, &["--first-event", "--last-event"]).text().starts_with(&expected));
+    assert!(report(&made.path, &["--first-event", "--last-event", "--align-ts"]).text().starts_with(&expected));
+    let twice = |flag: &[&str]| report(&made.path, flag).arg("-i").arg(&made.path).text().matches(" tick:").count();
+    assert_eq!([twice(&[]), twice(&["--cpu", "0"]), twice(&["--pid", "999"])], [6, 2, 0]);
 }
 
 #[test]
@@ -161,4 +163,22 @@ fn control_characters_are_escaped_on_a_terminal_only() {
     command.args(["-qec", r#""$PROGRAM" report "$FILE""#, "/dev/null"]).stdin(Stdio::null());
     let text = command.env("PROGRAM", env!("CARGO_BIN_EXE_trace-rs")).env("FILE", &made.path).text();
     assert!(text.contains("\\x1b[2Jhi") && !text.contains('\x1b'), "{text}");
+}
+
+#[test]
+fn raw_takes_a_system_and_an_event() {
+    let file = recorded("x86_64-6.12-date.v7-zstd");
+    let text = report(&file, &["-r", "sched/sched_switch"]).text();
+    assert!(text.contains(" prev_comm=") && text == report(&file, &["-r", "sched_switch"]).text());
+}
+
+#[test]
+fn a_latency_trace_says_that_it_cannot_be_filtered() {
+    let file = recorded("x86_64-6.12-rt-latency-wakeup.v7-zstd");
+    let whole = report(&file, &[]).outcome();
+    for flags in [["--from", "1"], ["--pid", "9"], ["--cpu", "0"]] {
+        let output = report(&file, &flags).outcome();
+        assert!(whole.stderr.is_empty() && output.stdout == whole.stdout);
+        assert!(String::from_utf8_lossy(&output.stderr).contains("nothing is filtered"));
+    }
 }

@@ -37,6 +37,9 @@ fn a_thread_has_the_name_that_it_had_at_the_time() {
         let text = report(&file, flags).text();
         assert_eq!(["shell-700", "compiler-700"].map(|task| text.matches(task).count()), [250, 350]);
     }
+    for (name, count) in [("shell", 250), ("compiler", 350)] {
+        assert_eq!(report(&file, &["--comm", name]).text().matches(" cpu_sample: ").count(), count);
+    }
 }
 
 #[test]
