@@ -47,7 +47,9 @@ pub(super) fn adopt_sections(file: &mut Container) -> Result<()> {
             file.tolerate(added)?;
         }
     }
-    if file.latency.is_none() && file.buffers.iter().all(|buffer| buffer.offset == 0) {
+    // trace-cmd ends a file with the strings, and converts a trace without events to one without a buffer.
+    let is_complete = file.sections.last().is_some_and(|last| last.header.id == id::STRINGS);
+    if !is_complete && file.latency.is_none() && file.buffers.iter().all(|buffer| buffer.offset == 0) {
         file.note(Error::damaged("the file ends before its event data").at(file.source.size()));
     }
     Ok(())

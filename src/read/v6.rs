@@ -1,5 +1,6 @@
 //! The structure of a version 6 file.
 
+use foldhash::HashSet;
 use memchr::memmem;
 
 use super::container::{Body, Buffer, Container};
@@ -101,6 +102,10 @@ fn read_options_and_buffers(file: &mut Container, prefix: &mut Prefix) -> Result
     let instances = file.options.iter().filter(|option| option.id == id::BUFFER);
     tables.extend(instances.map(|option| BufferOption::decode(option, Version::V6, endian)));
     limits::check("buffers", tables.len() as u64, limits::BUFFERS)?;
+    // trace-cmd's `split` lists each instance twice, and leaves the first offset at 0.
+    let placed: HashSet<_> =
+        tables.iter().flatten().filter(|table| table.offset > 0).map(|table| table.name.clone()).collect();
+    tables.retain(|table| !table.as_ref().is_ok_and(|table| table.offset == 0 && placed.contains(&table.name)));
     let has_clock = file.options.iter().any(|option| option.id == id::TRACECLOCK);
     for table in tables {
         let added =
@@ -138,6 +143,12 @@ fn read_options(file: &mut Container, prefix: &mut Prefix) -> Result<()> {
 
 fn read_table(file: &Container, table: BufferOption, cpus: u32, has_clock: bool) -> Result<Buffer> {
     let (endian, offset) = (file.header.endian, table.offset);
+    if offset == 0 {
+        return Err(Error::damaged(format!(
+            "the instance {:?} is listed, but its events were never written",
+            table.name
+        )));
+    }
     if file.source.array(offset)? != *keyword::FLYRECORD {
         return Err(Error::damaged("the word flyrecord is missing").at(offset));
     }

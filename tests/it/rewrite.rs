@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use trace_rs::Trace;
-use trace_rs::format::{Metadata, RawOption, id};
-use trace_rs::write::Settings;
+use trace_rs::format::{Metadata, RawOption, Version, id};
+use trace_rs::write::{BufferId, Settings};
 
 use crate::made::{self, Seen, events_of};
 use crate::support::{Run, all_traces, peer, scratch, testdata, tool, trace_rs};
@@ -173,5 +173,26 @@ fn links_and_pipes_are_written_through_and_private_files_stay_private() {
     for output in ["-", "/dev/stdout"] {
         let piped = trace_rs(["convert", "-i", "in", "--to", "dat", "-o", output]).current_dir(&folder).bytes();
         assert_eq!(piped, fs::read(folder.path().join("real")).unwrap());
+    }
+}
+
+#[test]
+fn what_stock_trace_cmd_writes_oddly_is_no_damage() {
+    let (folder, Some(stock)) = (scratch(), peer("trace-cmd").or_else(|| tool("trace-cmd"))) else { return };
+    let path = |name| folder.path().join(name);
+    made::writer(&path("empty"), Settings::default()).finish(made::tick_metadata()).unwrap();
+    let mut writer = made::writer(&path("six"), Settings { version: Version::V6, ..Settings::default() });
+    for buffer in [BufferId::TOP, writer.add_buffer("side", "local", 4096).unwrap()] {
+        writer.event(buffer, 0, 1000, &made::tick(1, 1)).unwrap();
+    }
+    writer.finish(made::tick_metadata()).unwrap();
+    for (command, input) in [("convert --compression none -o bare -i empty", "empty"), ("split -o part -i six", "six")]
+    {
+        let words: Vec<_> = command.split(' ').collect();
+        Command::new(&stock).args(&words).current_dir(&folder).bytes();
+        let written = [words[words.len() - 3], "part.1"].map(path).into_iter().find(|path| path.exists()).unwrap();
+        let (theirs, whole) = (events_of(&written), events_of(&path(input)));
+        // Older releases split only the top buffer.
+        assert!(theirs == whole || theirs == whole[..1], "{command}: {theirs:?}");
     }
 }
