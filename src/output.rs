@@ -152,6 +152,8 @@ impl Target {
                 stream.flush()
             }
             Self::Staged { file, name, place } => {
+                // A recorded command may have cleaned it away.
+                fs::create_dir_all(folder_of(&place))?;
                 #[cfg(target_os = "linux")]
                 let name = name.map_or_else(|| unnamed::link(&file, folder_of(&place)), Ok).map(Some)?;
                 drop(file);

@@ -123,6 +123,12 @@ impl Pipeline {
     pub(crate) fn tick(&mut self, time: u64, save: bool) {
         self.time = self.time.max(time);
         self.catch_up(false);
+        if save && self.schedule.blocked.is_some() {
+            for (&tid, thread) in &mut self.tasks.threads {
+                self.schedule.save_wait(tid, thread, &mut self.out);
+            }
+            self.out.tell(move |writer| writer.waited_until(Some(time)));
+        }
         if save {
             self.out.write(ProfileWriter::flush);
         }

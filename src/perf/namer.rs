@@ -9,7 +9,9 @@ use super::host::Contents;
 use super::kernel::{Kernel, KernelPlace};
 use super::outbox::{Batch, Frame, NewModule, Op};
 use super::unwind::End;
-use crate::profile::{Function, LocationId, ModuleId, ModuleKind, ProfileWriter, SourceLine, StackId, TRUNCATED};
+use crate::profile::{
+    Function, LocationId, ModuleId, ModuleKind, ProfileWriter, Sample, SourceLine, StackId, TRUNCATED,
+};
 use crate::symbolize::search::hex;
 use crate::symbolize::{Binary, JitSymbol, Search, Symbol};
 use crate::{Error, Result, limits};
@@ -155,6 +157,10 @@ impl Namer {
                         self.name_kernel_addresses(raw);
                     }
                     self.writer.sample(&sample, raw)?;
+                }
+                Op::OpenWait { wait, frames: count, end } => {
+                    let stack = self.stack(frames.split_off(..count as usize).unwrap_or_default(), end);
+                    self.writer.open_wait(&Sample { stack, ..wait });
                 }
                 Op::Switch(switch) => self.writer.switch(&switch)?,
                 Op::Write(write) => write(&mut self.writer)?,

@@ -62,6 +62,12 @@ pub(super) enum Op {
         raw: u32,
         end: End,
     },
+    /// A wait that has not ended, with frames as for a sample.
+    OpenWait {
+        wait: Sample,
+        frames: u32,
+        end: End,
+    },
     Switch(Switch),
     /// This event's records hold kernel addresses, which are to be printed as symbols.
     HasKernelAddresses(u32),
@@ -136,6 +142,11 @@ impl Outbox {
         self.batch.frames.extend_from_slice(&stack.frames);
         self.batch.raw.extend_from_slice(raw);
         self.push(Op::Sample { sample, frames: stack.frames.len() as u32, raw: raw.len() as u32, end: stack.end });
+    }
+
+    pub(super) fn open_wait(&mut self, wait: Sample, stack: &Stack) {
+        self.batch.frames.extend_from_slice(&stack.frames);
+        self.push(Op::OpenWait { wait, frames: stack.frames.len() as u32, end: stack.end });
     }
 
     /// Sends what there is, unless that would mean waiting.

@@ -258,6 +258,7 @@ impl Pipeline {
     /// Ends the waits and runs that are still open, and returns the writer with everything in it.
     pub(crate) fn finish(mut self) -> Result<Finished> {
         self.catch_up(true);
+        self.out.tell(|writer| writer.waited_until(None));
         if self.throttled > 0 {
             self.note(format!(
                 "the kernel throttled sampling {} times, so busy periods are under-counted; use a lower frequency",

@@ -19,6 +19,8 @@ pub(super) struct Activity {
     /// Its CPU, and the time up to which its running has been added to `unseen`.
     running: Option<(u32, u64)>,
     blocked_since: Option<u64>,
+    /// The start of the last wait that the journal was told of.
+    saved_wait: Option<u64>,
     /// Its ip and stack when it last left the CPU.
     parked: Option<(u64, Stack)>,
     /// For each CPU, how long it has run there since its last sample. The kernel keeps a timer for each.
@@ -147,11 +149,23 @@ impl Schedule {
     fn wake(&mut self, thread: &mut Thread, at: Stamp, out: &mut Outbox) {
         let parked = thread.activity.parked.take();
         let (Some(event), Some(since)) = (self.blocked, thread.activity.blocked_since.take()) else { return };
-        let (ip, stack) = match &parked {
-            Some((ip, stack)) => (*ip, stack),
-            None => (0, self.marker(BLOCKED, out)),
-        };
+        let (ip, stack) = self.place(parked.as_ref(), out);
         out.sample(sample(event, at, ip, at.time.saturating_sub(since)), stack, &[]);
+    }
+
+    /// The ip and stack of a wait.
+    fn place<'a>(&'a mut self, parked: Option<&'a (u64, Stack)>, out: &mut Outbox) -> (u64, &'a Stack) {
+        parked.map_or_else(|| (0, self.marker(BLOCKED, out)), |(ip, stack)| (*ip, stack))
+    }
+
+    /// Tells the journal of a thread's wait, once, in case the recorder dies before it ends.
+    pub(super) fn save_wait(&mut self, tid: u32, thread: &mut Thread, out: &mut Outbox) {
+        let Activity { blocked_since, saved_wait, parked, .. } = &mut thread.activity;
+        let (Some(event), Some(time)) = (self.blocked, *blocked_since) else { return };
+        if saved_wait.replace(time) != Some(time) {
+            let (ip, stack) = self.place(parked.as_ref(), out);
+            out.open_wait(sample(event, Stamp { pid: thread.pid, tid, time, ..Stamp::default() }, ip, 0), stack);
+        }
     }
 
     /// Adds samples for the CPU time of a barred program, and gives the nanoseconds that they cover.

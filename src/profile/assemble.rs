@@ -6,10 +6,10 @@ use std::io::Write;
 
 use foldhash::HashMap;
 
-use super::encoding::Fields;
+use super::encoding::{Fields, Varints};
 use super::journal::{Blocks, tag};
 use super::tables::{Reuse, Tables};
-use super::{FrameId, ModuleKind, Profile, Sample, StackId, SymbolLine};
+use super::{EventId, FrameId, ModuleKind, Profile, Sample, StackId, SymbolLine, events};
 use crate::format::{Codec, Endian, Lost, Mapping, Metadata, ProcessMaps, RawOption, TraceOption, id};
 use crate::limits::Budget;
 use crate::output::Output;
@@ -54,6 +54,8 @@ pub(super) fn assemble(journal: &mut File, output: Output, size: u64) -> Result<
         sampled: Vec::new(),
         epochs: 0,
         late_names: Vec::new(),
+        open_waits: BTreeMap::new(),
+        waited_until: 0,
         summary: Summary::default(),
     };
     let (mut blocks, mut codec, mut plain) = (Blocks::new(journal)?, Codec::default(), Vec::new());
@@ -66,6 +68,7 @@ pub(super) fn assemble(journal: &mut File, output: Output, size: u64) -> Result<
             added => added?,
         }
     }
+    assembly.end_waits()?;
     assembly.finish()
 }
 
@@ -94,6 +97,9 @@ struct Assembly {
     epochs: u32,
     /// A location, and its function's name, start and size.
     late_names: Vec<[u64; 4]>,
+    /// By thread, the waits that have no sample so far, each with the time of its start.
+    open_waits: BTreeMap<u32, Sample>,
+    waited_until: u64,
     summary: Summary,
 }
 
@@ -126,6 +132,13 @@ impl Assembly {
                 tag::LATE_NAME => {
                     self.late_names.push([body.number()?, body.number()?, body.number()?, body.number()?])
                 }
+                tag::OPEN_WAIT => {
+                    let (event, pid, tid) =
+                        (EventId(body.number()? as u32), body.number()? as u32, body.number()? as u32);
+                    let (time, ip, stack) = (body.number()?, body.number()?, StackId(body.number()? as u32));
+                    self.open_waits.insert(tid, Sample { event, pid, tid, time, ip, stack, ..Sample::default() });
+                }
+                tag::WAITED_UNTIL => self.waited_until = body.number()?,
                 tag::RECORDS => self.add_records(body)?,
                 _ => self.profile.tables.decode_segment(kind, body.0, self.size)?,
             }
@@ -145,6 +158,7 @@ impl Assembly {
                 self.writer.lost(BufferId::TOP, cpu, Lost::Counted(lost))?;
             }
             self.writer.event(BufferId::TOP, cpu, time, payload)?;
+            self.waited_until = if self.waited_until == 0 { 0 } else { self.waited_until.max(time) };
             self.summary.events += 1;
             limits::EVENTS.check("events", self.summary.events, self.size)?;
             if let Some(sample) = self.profile.decode_sample(payload, time, cpu) {
@@ -154,9 +168,31 @@ impl Assembly {
         Ok(())
     }
 
+    /// Gives a sample to each wait that outlasted a recorder that died.
+    fn end_waits(&mut self) -> Result<()> {
+        let (mut records, mut payload, mut last_time, time) = (Varints::default(), Vec::new(), 0, self.waited_until);
+        for wait in std::mem::take(&mut self.open_waits).into_values().filter(|wait| wait.time < time) {
+            let Some(kind) = self
+                .profile
+                .events()
+                .get(wait.event.index())
+                .filter(|_| wait.stack.index() < self.profile.stack_count())
+            else {
+                continue;
+            };
+            events::start_payload(&mut payload, kind.type_id, wait.tid);
+            Sample { period: time - wait.time, ..wait }.append_trailer(&mut payload);
+            records.number(wait.cpu).number(0u64).step(&mut last_time, time).bytes(&payload);
+        }
+        self.add_records(Fields(&records.0))
+    }
+
     /// Notes which frame each address of the sample's process holds now.
     fn add_sample(&mut self, sample: &Sample) {
         self.summary.samples += 1;
+        if self.open_waits.get(&sample.tid).is_some_and(|wait| wait.time < sample.time) {
+            self.open_waits.remove(&sample.tid);
+        }
         self.sampled[sample.stack.index()] = true;
         let (tables, process) = (&mut self.profile.tables, self.processes.entry(sample.pid).or_default());
         let (mut stack, mut reused) = (sample.stack, process.epoch == 0);

@@ -43,7 +43,7 @@ pub struct Count<'a> {
     pub time: u64,
     /// Its CPU; `None` for the sum over CPUs.
     pub cpu: Option<u32>,
-    /// Its thread; `None` for the sum over threads.
+    /// Its thread; `None` for the sum over threads, and 0 for the part of that sum which no thread has.
     pub thread: Option<u32>,
     /// What was counted since the reading before, not scaled.
     pub value: u64,
@@ -165,8 +165,11 @@ impl<'a> Count<'a> {
 }
 
 impl Switch {
+    /// The name of its event in a profile that has the tracepoint `sched_switch` too.
+    pub const SECOND_NAME: &str = "context_switch";
+
     /// The fields of the kernel's own event, which viewers look for by name.
-    pub(super) fn format(id: u16) -> String {
+    pub(super) fn format(name: &str, id: u16) -> String {
         let fields = [
             ("char prev_comm[16]", 16, false),
             ("pid_t prev_pid", 4, true),
@@ -177,7 +180,7 @@ impl Switch {
             ("int next_prio", 4, true),
         ];
         let print_fmt = r#""prev_comm=%s prev_pid=%d prev_prio=%d prev_state=%s ==> next_comm=%s next_pid=%d next_prio=%d", REC->prev_comm, REC->prev_pid, REC->prev_prio, REC->prev_state ? __print_flags(REC->prev_state, "|", { 1, "S" }) : "R", REC->next_comm, REC->next_pid, REC->next_prio"#;
-        format_text("sched_switch", id, &fields, print_fmt)
+        format_text(name, id, &fields, print_fmt)
     }
 
     pub(super) fn append(&self, out: &mut Vec<u8>, [from, to]: [&str; 2]) {

@@ -32,6 +32,10 @@ pub(super) mod tag {
     pub const RECORDS: u64 = 69;
     /// A location that was added without a function, and that function's name, start and size.
     pub const LATE_NAME: u64 = 70;
+    /// A wait that has not ended: its kind, pid, tid, start, ip and stack.
+    pub const OPEN_WAIT: u64 = 71;
+    /// The time up to which the open waits have lasted; 0 once all have their samples.
+    pub const WAITED_UNTIL: u64 = 72;
 }
 
 fn slots(output: &Path) -> impl Iterator<Item = PathBuf> {

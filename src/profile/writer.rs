@@ -135,7 +135,7 @@ impl ProfileWriter {
     }
 
     /// Starts the payload of the switch, counter or lost event.
-    fn start_fixed(&mut self, slot: usize, system: &str, format: fn(u16) -> String, tid: u32) {
+    fn start_fixed(&mut self, slot: usize, system: &str, format: impl FnOnce(u16) -> String, tid: u32) {
         let id = self.fixed[slot].unwrap_or_else(|| self.add_own_format(system, format));
         self.fixed[slot] = Some(id);
         events::start_payload(&mut self.payload, id, tid);
@@ -203,9 +203,25 @@ impl ProfileWriter {
         self.record(sample.cpu, sample.time, 0)
     }
 
-    /// Adds a context switch, as a `sched_switch` event.
+    /// Tells the journal of a wait that began at the time of `wait`, so that it is recovered even if it never ends.
+    pub fn open_wait(&mut self, wait: &Sample) {
+        let Sample { event, pid, tid, time, ip, stack, .. } = *wait;
+        self.segment(tag::OPEN_WAIT, |out| {
+            out.number(event.0).number(pid).number(tid).number(time).number(ip).number(stack.0)
+        });
+    }
+
+    /// Says up to when the open waits have lasted; `None` once each has its sample.
+    pub fn waited_until(&mut self, time: Option<u64>) {
+        self.segment(tag::WAITED_UNTIL, |out| out.number(time.unwrap_or(0)));
+    }
+
+    /// Adds a context switch: as a `sched_switch` event, or as `perf/context_switch` beside the kernel's own.
     pub fn switch(&mut self, switch: &Switch) -> Result<()> {
-        self.start_fixed(0, "sched", Switch::format, switch.from);
+        let is_taken = self.fixed[0].is_none()
+            && self.profile().events().iter().any(|event| event.name.starts_with("sched:sched_switch"));
+        let (system, name) = if is_taken { (SYSTEM, Switch::SECOND_NAME) } else { ("sched", "sched_switch") };
+        self.start_fixed(0, system, |id| Switch::format(name, id), switch.from);
         let name = |tid| match self.thread_names.get(&tid) {
             Some(&(_, name)) => self.builder.profile.tables.string(name),
             None if tid == 0 => "<idle>",

@@ -91,7 +91,9 @@ impl Session {
         let pipeline = &mut self.pipeline;
         pipeline.set_arch(plan::arch(), true);
         let is_switch = |event: &Event| event.name() == "sched:sched_switch";
-        pipeline.store_switches(options.switches && !events.iter().any(is_switch));
+        // For chosen processes, the tracepoint only fires as they leave a CPU.
+        let has_all = self.subject.target.is_system_wide() && events.iter().any(is_switch);
+        pipeline.store_switches(options.switches && !has_all);
         let mut has_cpu = false;
         for (event, attr) in events.iter().zip(self.streams.attrs()) {
             // Samples of this kind are added up, so a second measure of the same time is another kind.
@@ -267,7 +269,7 @@ impl Session {
         let finished = self.pipeline.finish()?;
         let journal = finished.writer.journal_path().map(Path::to_owned);
         let written = finished.error.map_or_else(|| finished.writer.finish(), Err);
-        written.map_err(|error| match journal {
+        written.map_err(|error| match journal.filter(|journal| journal.exists()) {
             Some(journal) => {
                 let (name, journal) = (journal.with_extension(""), journal.display());
                 let name = if journal.to_string().ends_with(".partial") { name } else { name.with_extension("") };

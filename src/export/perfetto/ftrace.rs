@@ -9,7 +9,7 @@ use super::{STATE_CLEARED, check_batch_bytes, field, packet, sequence};
 use crate::export::protobuf::Message;
 use crate::print::{Printer, Style};
 use crate::profile::addresses::AddressNames;
-use crate::profile::{Profile, Sample};
+use crate::profile::{Profile, Sample, Switch};
 use crate::read::Batch;
 use crate::schema::{EventFormat, Field, Value};
 use crate::{Event, Events, Result, Trace};
@@ -106,8 +106,17 @@ impl<'a> Bundles<'a> {
         if self.profile.is_own_type(format.id) && (self.profile.is_sample_type(format.id) || format.name == "counter") {
             return Shape::Elsewhere;
         }
-        let is_drawn = !is_repeat && matches!(format.system.as_str(), "ftrace" | "sched" | "power" | "irq" | "task");
-        if let Some(&(name, message, fields)) = NATIVE.iter().find(|native| is_drawn && native.0 == format.name) {
+        let drawn_as = match (format.system.as_str(), format.name.as_str()) {
+            ("perf", Switch::SECOND_NAME) => "sched_switch",
+            ("sched", "sched_switch")
+                if self.trace.formats().find(&format!("perf:{}", Switch::SECOND_NAME)).is_some() =>
+            {
+                ""
+            }
+            ("ftrace" | "sched" | "power" | "irq" | "task", name) if !is_repeat => name,
+            _ => "",
+        };
+        if let Some(&(name, message, fields)) = NATIVE.iter().find(|native| native.0 == drawn_as) {
             // Some kernels leave the pid out of `task_rename`.
             let field = |name| format.field(name).or_else(|| format.field("common_pid").filter(|_| name == "pid"));
             let fields =

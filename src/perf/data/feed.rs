@@ -169,10 +169,11 @@ impl Feed {
                 Record::Other if raw.kind == kind::CALLCHAIN_DEFERRED => {
                     _ = self.deferred.remove(&(stamp.tid, { raw.body }.u64()?))
                 }
-                record @ Record::Switch { .. } => {
+                record @ Record::Switch { other, .. } => {
                     let is_switch = |format: &super::facts::Format| format.name == "sched_switch";
                     self.pipeline.store_switches(
-                        !(0..facts.attrs.len()).any(|event| facts.format(event).is_some_and(is_switch)),
+                        other.is_none()
+                            || !(0..facts.attrs.len()).any(|event| facts.format(event).is_some_and(is_switch)),
                     );
                     self.pipeline.record(stamp, record);
                 }

@@ -70,12 +70,16 @@ fn context_switches_show_perfetto_when_a_thread_ran() {
         assert!(running || !line.contains("cpu_sample:"), "a sample while it is off the CPU: {line}");
         running = if line.contains("sched_switch:") { line.ends_with(&format!(":{pid} [120]")) } else { running };
     }
-    let Some(query) = shared("tools/perfetto-query") else { return };
+    assert_perfetto_draws_its_runs(&user, &recorded);
+}
+
+fn assert_perfetto_draws_its_runs(user: &User, recorded: &Recorded) {
+    let (pid, Some(query)) = (recorded.samples[0].sample.pid, shared("tools/perfetto-query")) else { return };
     user.trace_rs("convert -o trace.pftrace").bytes();
     let sql = format!("select sum(dur) / 1000000 from sched join thread using (utid) where tid = {pid}");
     let answer = Command::new(query).arg(user.path("trace.pftrace")).arg(sql).text();
     let milliseconds: usize = answer.lines().last().unwrap().trim().parse().unwrap_or_else(|_| panic!("{answer}"));
-    let sampled = recorded.samples.len();
+    let sampled = recorded.cpu().count();
     assert!(milliseconds.abs_diff(sampled) < sampled / 3 || recorded.profile.lost_samples() > 0, "{answer} {sampled}");
 }
 
@@ -124,6 +128,7 @@ fn tracepoints_keep_the_kernels_format_and_get_stacks() {
     let sleeps = recorded.samples.iter().filter(|seen| seen.event == "sched:sched_switch" && seen.has("main;off_cpu"));
     assert!(sleeps.count() as u64 + recorded.profile.lost_samples() >= 20, "{recorded}");
     recorded.assert_shares(&[("main;on_cpu", 100.0)]);
+    assert_perfetto_draws_its_runs(&user, &recorded);
     let format = User::with_tracefs().command("cat").arg("/sys/kernel/tracing/events/sched/sched_switch/format").text();
     assert!(user.trace_rs("dump --events").text().contains(format.trim_end()));
     let pid = recorded.samples[0].sample.pid;

@@ -96,3 +96,26 @@ fn samples_lost_while_the_recorder_is_paused_are_counted() {
         assert!(user.trace_rs("report").text().contains("EVENTS DROPPED"));
     }
 }
+
+#[test]
+fn after_sigkill_the_waits_that_never_ended_come_back() {
+    let (user, Some(program)) = (User::this(), workload("threads")) else { return };
+    let target = Running::busy(Command::new(program).arg("1000"));
+    let recorder = Recorder::start(&mut user.trace_rs(&format!("perf --off-cpu --pid {}", target.pid())));
+    let recorder = recorder.wait_for(10).wait_for(500);
+    recorder.signal("KILL");
+    recorder.outcome();
+    let recorded = recover(&user, "trace.dat");
+    // The first thread waits for the others throughout.
+    let waits: Vec<_> = recorded.samples.iter().filter(|seen| seen.sample.tid == target.pid()).collect();
+    let span = recorded.cpu().last().unwrap().sample.time - recorded.samples[0].sample.time;
+    assert!(waits.len() == 1 && waits[0].sample.period >= span, "{span}\n{recorded}");
+}
+
+#[test]
+fn a_command_that_removes_the_folder_of_the_output_loses_nothing() {
+    let (user, Some(program)) = (User::this(), workload("split")) else { return };
+    user.shell("mkdir build");
+    user.trace_rs("perf -o build/trace.dat -- sh -c").arg("$0 0.3; rm -r build").arg(program).bytes();
+    assert!(Recorded::read(&user.path("build/trace.dat"), String::new()).percent(|seen| seen.has("hot60")) > 30.0);
+}
