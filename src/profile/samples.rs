@@ -282,8 +282,13 @@ impl Totals {
             let (asked, known) = (selection.events.join(", "), names(&others).join(", "));
             return Err(Error::invalid(format!("{} has no {asked}; it has: {known}", trace.name())));
         }
-        let timed =
-            chosen.iter().any(|id| matches!(profile.events()[id.index()].kind, EventKind::Blocked | EventKind::Call));
+        // A part of a recording keeps the unit of the whole, also if no wait falls into it.
+        let may_wait =
+            selection.events.is_empty() && profile.events().iter().any(|event| event.kind == EventKind::Blocked);
+        let timed = chosen.iter().map(|id| &profile.events()[id.index()]).any(|event| match event.kind {
+            EventKind::Cpu => may_wait && event.nanoseconds(0).is_some(),
+            kind => matches!(kind, EventKind::Blocked | EventKind::Call),
+        });
         adder.totals.retain(|total| {
             let thread =
                 |asked: &String| asked.parse() == Ok(total.tid) || asked == profile.tables.string(total.thread_name);

@@ -103,6 +103,9 @@ impl Plan {
         if options.stack_size.is_some_and(|size| size > MAX_STACK_SIZE + 8) {
             return Err(Error::invalid(format!("a sample can carry at most {MAX_STACK_SIZE} bytes of stack")));
         }
+        if options.off_cpu && !target.cpus.is_empty() && target.cpus != system::online_cpus()? {
+            return Err(Error::invalid("blocked time needs all CPUs, since a thread may wake on any; leave out --cpu"));
+        }
         let kernel_is_visible = refusal::kernel_is_visible();
         let mut events = options.events.clone();
         if events.is_empty() {

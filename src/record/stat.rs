@@ -194,8 +194,8 @@ impl Stat {
         }
         for row in rows {
             let Some(Count { value, enabled, running }) = row.count else { continue };
-            let (event, thread) =
-                (self.counters.events()[row.event].name(), row.thread.as_ref().map(|thread| thread.0));
+            let thread = self.per_thread.as_ref().map(|_| row.thread.as_ref().map_or(0, |thread| thread.0));
+            let event = self.counters.events()[row.event].name();
             writer.count(&profile::Count { event, time, cpu: row.cpu, thread, value, enabled, running })?;
         }
         writer.flush()

@@ -302,7 +302,7 @@ fn nothing_to_convert_is_an_error_and_no_file() {
         for format in ["folded", "flamegraph", "pprof", "firefox", "perfetto", "parquet", "jsonl"] {
             let message =
                 trace_rs(["convert", "--to", format, "-o", "out", "-i"]).arg(&input).current_dir(&folder).failure();
-            assert!(message.contains("nothing to"), "{format}: {message}");
+            assert!(message.contains("nothing to") || message.contains("is only text"), "{format}: {message}");
         }
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);

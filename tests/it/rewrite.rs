@@ -170,6 +170,13 @@ fn links_and_pipes_are_written_through_and_private_files_stay_private() {
     trace_rs("convert -i in -o link".split(' ')).current_dir(&folder).bytes();
     assert!(folder.path().join("link").is_symlink());
     assert_eq!(fs::metadata(folder.path().join("real")).unwrap().permissions().mode() & 0o777, 0o600);
+    for command in ["convert", "split", "recover"] {
+        trace_rs([command, "-i", "-", "-o", command])
+            .stdin(fs::File::open(&input).unwrap())
+            .current_dir(&folder)
+            .bytes();
+        assert_eq!(fs::metadata(folder.path().join(command)).unwrap().permissions().mode() & 0o777, 0o600);
+    }
     for output in ["-", "/dev/stdout"] {
         let piped = trace_rs(["convert", "-i", "in", "--to", "dat", "-o", output]).current_dir(&folder).bytes();
         assert_eq!(piped, fs::read(folder.path().join("real")).unwrap());

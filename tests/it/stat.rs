@@ -51,12 +51,14 @@ fn task_clock_is_within_two_percent_over_threads_and_children() {
 #[test]
 fn each_thread_has_its_own_count() {
     let (user, Some(program)) = (User::this(), workload("threads")) else { return };
-    let rows = rows(user.trace_rs("stat -j -e task-clock --per-thread --").arg(program).arg("1"));
+    let rows = rows(user.trace_rs("stat -j -e task-clock --per-thread -o trace.dat --").arg(program).arg("1"));
     for (name, truth) in [("early", 0.4), ("late worker", 0.2), ("new:name-1 [2]", 0.2)] {
         let own = seconds(rows.iter().filter(|row| row["comm"] == name));
         assert!((truth - 0.1..truth * 1.5).contains(&own), "{name}: {rows:?}");
     }
     assert!((0.98..1.5).contains(&seconds(&rows)), "{rows:?}");
+    let report = user.trace_rs("report").text();
+    assert!(report.matches(" counter: ").count() == rows.len() && !report.contains("thread=-1"), "{report}");
 }
 
 #[test]

@@ -138,7 +138,7 @@ fn blocked_time_makes_every_weight_microseconds() {
     {
         assert_eq!(rows(&top(&path, flags)), format!("[blocked] {microseconds}/{microseconds}"), "{flags}");
     }
-    assert_eq!(rows(&top(&path, "--to 5.99")), "main 3/3");
+    assert_eq!(rows(&top(&path, "--to 5.99")), "main 3000/3000");
     assert_eq!(trace_rs(["convert", "--to", "folded", "-i"]).arg(&path).text(), "app;[blocked] 7000\napp;main 3000\n");
 }
 

@@ -31,11 +31,12 @@ impl Input {
 
 /// The file that is read when none is named.
 pub const DEFAULT: &str = "trace.dat";
+const STDIN: &str = "standard input";
 
 /// Opens a trace.dat; `-` is standard input.
 pub fn open(path: &Path) -> Result<Trace> {
     if is_stdin(path) {
-        return Trace::from_reader(io::stdin().lock(), "standard input");
+        return redirected().unwrap_or_else(|| Trace::from_reader(io::stdin().lock(), STDIN));
     }
     Trace::open(path).inspect(|_| warn_of_unfinished(path))
 }
@@ -43,9 +44,22 @@ pub fn open(path: &Path) -> Result<Trace> {
 /// Opens a trace.dat or a perf.data.
 pub fn open_any(path: &Path, binaries: &Binaries) -> Result<Trace> {
     if is_stdin(path) {
-        return binaries.open(Source::Stream(&mut io::stdin().lock(), "standard input"));
+        return redirected().unwrap_or_else(|| binaries.open(Source::Stream(&mut io::stdin().lock(), STDIN)));
     }
     binaries.open(Source::Path(path)).inspect(|_| warn_of_unfinished(path))
+}
+
+/// The trace.dat that standard input is redirected from, if it is. That needs no copy, and has its own access.
+fn redirected() -> Option<Result<Trace>> {
+    #[cfg(unix)]
+    {
+        let mut file = std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned().ok()?);
+        (file.metadata().ok()?.is_file() && io::Seek::stream_position(&mut file).ok()? == 0).then_some(())?;
+        Some(Trace::from_file(file, STDIN))
+            .filter(|opened| !matches!(opened, Err(error) if error.kind() == ErrorKind::NotATrace))
+    }
+    #[cfg(not(unix))]
+    None
 }
 
 fn warn_of_unfinished(path: &Path) {

@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -59,7 +60,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let target = args.target.target()?;
-    if args.output == Path::new("-") && (io::stdout().is_terminal() || !target.command.is_empty()) {
+    if is_stdout(&args.output) && (io::stdout().is_terminal() || !target.command.is_empty()) {
         return Err(Error::invalid("standard output is a terminal or is the command's; give a file with -o"));
     }
     for journal in profile::unfinished(&args.output) {
@@ -93,6 +94,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let _ = io::stderr().write_all(escape_controls(&summary(&recording, &rate)?).as_bytes());
     }
     Ok(target::exit_code(recording.exit))
+}
+
+fn is_stdout(path: &Path) -> bool {
+    let pipe = |path: &Path| {
+        path.metadata()
+            .ok()
+            .filter(|file| file.file_type().is_fifo() || file.is_file())
+            .map(|file| (file.dev(), file.ino()))
+    };
+    path == Path::new("-") || pipe(path).is_some_and(|own| Some(own) == pipe(Path::new("/dev/stdout")))
 }
 
 fn show_progress(sampler: &Sampler) {

@@ -47,7 +47,8 @@ fn from_journal(journal: &Path, args: &Args) -> Result<()> {
     if let Some(damage) = &summary.damage {
         input::warn(format_args!("the end of {} is damaged: {damage}", journal.display()));
     }
-    input::warn(format_args!("recovered {} samples to {}", summary.samples, args.output.display()));
+    let (count, what) = if summary.samples > 0 { (summary.samples, "samples") } else { (summary.events, "events") };
+    input::warn(format_args!("recovered {count} {what} to {}", args.output.display()));
     if in_place && summary.damage.is_none() {
         return std::fs::remove_file(journal)
             .map_err(|error| Error::io(format_args!("cannot remove {}", journal.display()), error));

@@ -125,6 +125,7 @@ fn a_mistake_is_explained_before_anything_is_run_or_written() {
         ("-o absent/trace.dat -- touch ran", "cannot write absent/trace.dat"),
         ("-o . -- touch ran", "cannot write ."),
         ("-e cylces -- touch ran", "unknown event 'cylces'"),
+        ("-o /dev/stdout -- touch ran", "is the command's"),
         ("-F 0 -- touch ran", "at least 1"),
         ("-F 100000000 -- touch ran", "perf_event_max_sample_rate"),
         ("--stack-size 70000 -- touch ran", "at most 65528"),
@@ -164,4 +165,13 @@ fn a_status_is_passed_on_although_sigchld_was_ignored() {
         let arguments = ["--ignore-signal=CHLD", env!("CARGO_BIN_EXE_trace-rs"), command, "--", "sh", "-c", "exit 7"];
         assert_eq!(user.command("env").args(arguments).outcome().status.code(), Some(7));
     }
+}
+
+#[test]
+fn blocked_time_is_refused_on_some_cpus_only() {
+    let (user, Some(())) = (User::this(), may_sample()) else { return };
+    let cpus = trace_rs::record::online_cpus().unwrap();
+    let arguments = format!("perf --off-cpu --duration 0.1 --cpu {} --pid {}", cpus[0], std::process::id());
+    let said = String::from_utf8(user.trace_rs(&arguments).outcome().stderr).unwrap();
+    assert_eq!(said.contains("may wake on any"), cpus.len() > 1, "{said}");
 }

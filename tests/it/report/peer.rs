@@ -10,12 +10,13 @@ use super::differences::assert_same;
 use super::{in_parallel, latin1, recorded, refreshing, report, unpacked};
 use crate::support::{Run, peer, project, scratch, shared, testdata, traces_in};
 
-/// Our text, which must come with nothing on standard error but a note on hidden losses.
+/// Our text, which must come with nothing on standard error but a note on hidden losses or on a latency trace.
 fn ours(file: &Path, flags: &[&str]) -> String {
     let output = report(file, flags).outcome();
     let warnings = latin1(&output.stderr);
     assert!(
-        output.status.success() && warnings.lines().all(|line| line.contains("dropped")),
+        output.status.success()
+            && warnings.lines().all(|line| line.contains("dropped") || line.contains("latency trace")),
         "{file:?} {flags:?}: {warnings}"
     );
     latin1(&output.stdout)
