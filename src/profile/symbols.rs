@@ -1,6 +1,5 @@
 //! PID_SYMBOLS and PROCMAPS: from a process and an address to a symbol or a mapping.
 
-use std::borrow::Cow;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -30,22 +29,28 @@ impl SymbolLine<'_> {
         lines.sort_unstable_by_key(|line| line.near);
         let mut data = format!("{pid:x} {}\n", lines.len()).into_bytes();
         for Self { file, function, start, near } in lines {
+            [file, function].into_iter().for_each(|name| add_word(&mut data, name));
             // Writing to a vector cannot fail.
-            let _ = writeln!(data, "{} {} {start:x} {near:x}", escape(file), escape(function));
+            let _ = writeln!(data, "{start:x} {near:x}");
         }
         data.push(0);
         RawOption { id: id::PID_SYMBOLS, data }
     }
 }
 
-/// Makes one word of a name, with octal escapes as in `/proc/mounts`.
-fn escape(name: &str) -> Cow<'_, str> {
-    let special = |c: char| c.is_whitespace() || c.is_control() || c == '\\';
-    if !name.contains(special) {
-        return if name.is_empty() { "?" } else { name }.into();
+/// Adds a name as one word and a blank, with octal escapes as in `/proc/mounts`.
+fn add_word(out: &mut Vec<u8>, name: &str) {
+    let name = if name.is_empty() { "?" } else { name };
+    let mut done = 0;
+    for (at, special) in name.match_indices(|c: char| c.is_whitespace() || c.is_control() || c == '\\') {
+        out.extend_from_slice(&name.as_bytes()[done..at]);
+        out.extend(
+            special.bytes().flat_map(|byte| [b'\\', b'0' + (byte >> 6), b'0' + (byte >> 3 & 7), b'0' + (byte & 7)]),
+        );
+        done = at + special.len();
     }
-    let octal = |c: char| c.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect();
-    name.chars().map(|c| if special(c) { octal(c) } else { c.to_string() }).collect::<String>().into()
+    out.extend_from_slice(&name.as_bytes()[done..]);
+    out.push(b' ');
 }
 
 fn unescape(mut word: &[u8]) -> String {

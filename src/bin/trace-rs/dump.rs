@@ -252,6 +252,7 @@ impl Dump<'_> {
                 text.push(b'\n');
             }
         };
+        let mut written = Ok(());
         self.trace.view(section, |view| {
             let count = |bytes: &[u8]| Decoder::new(bytes, endian).u32();
             match section {
@@ -291,13 +292,16 @@ impl Dump<'_> {
                 id::BTF_FILE => {}
                 _ => {
                     let bytes = view.text(section)?;
-                    writeln!(text, "\t[{}, {} bytes]", text_title(section), bytes.len())?;
-                    add(&mut text, wanted, bytes);
+                    let heading = format!("\t[{}, {} bytes]\n", text_title(section), bytes.len());
+                    // These texts are too large to copy.
+                    let parts = [heading.as_bytes(), until_nul(bytes), b"\n"];
+                    written =
+                        parts.iter().take(if wanted { 3 } else { 1 }).try_for_each(|part| self.out.write_all(part));
                 }
             }
             Ok(())
         });
-        Ok(self.out.write_all(&text)?)
+        Ok(written.and_then(|()| self.out.write_all(&text))?)
     }
 
     fn description(&self, section: &StoredSection) -> String {
