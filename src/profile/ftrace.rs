@@ -3,6 +3,8 @@
 use foldhash::HashMap;
 
 use super::addresses::{AddressNames, Addresses, Named};
+use super::calls::Calls;
+use super::samples::Span;
 use super::{
     Builder, EventId, EventInfo, EventKind, FrameId, Function, ModuleKind, Profile, Sample, StackId, TRUNCATED,
 };
@@ -48,6 +50,23 @@ fn push_truncated(builder: &mut Builder, callers: StackId) -> StackId {
     builder.push(callers, marker)
 }
 
+/// A task, a soft interrupt, a hard one and an NMI. Each can come between an event and its stack in those before it.
+const CONTEXTS: usize = 4;
+
+/// The place of an event's stream and context among all.
+#[inline]
+fn slot(event: &Event<'_>) -> usize {
+    let flags = event.data().get(2).copied().unwrap_or(0);
+    let context = if flags & 0x40 != 0 {
+        3
+    } else if flags & 0x08 != 0 {
+        2
+    } else {
+        usize::from(flags & 0x10 != 0)
+    };
+    event.stream_index() * CONTEXTS + context
+}
+
 /// The stacks that followed one event on a stream, which make one sample.
 #[derive(Default)]
 struct Pending {
@@ -58,15 +77,6 @@ struct Pending {
     user: Option<Addresses>,
     /// The place of a probe, which stands in for a user stack.
     probe: Option<Addresses>,
-}
-
-/// A thread's calls that function_graph has seen start and not end.
-#[derive(Default)]
-struct Calls {
-    /// The depth, function and stack of each.
-    open: Vec<(usize, u64, StackId)>,
-    /// Each depth at which calls have ended under the current caller, in order, and their time.
-    ended: Vec<(usize, u64)>,
 }
 
 struct GraphFields {
@@ -86,6 +96,8 @@ pub(super) struct FtraceSamples {
     calls: HashMap<(usize, i32, u32), Calls>,
     kinds: HashMap<Option<u16>, EventId>,
     first_time: Option<u64>,
+    /// The time that calls are cut to.
+    pub span: Span,
 }
 
 impl FtraceSamples {
@@ -103,11 +115,12 @@ impl FtraceSamples {
         });
         Self {
             frames: Frames { names: AddressNames::new(trace, profile), known: HashMap::default() },
-            pending: std::iter::repeat_with(Pending::default).take(streams).collect(),
+            pending: std::iter::repeat_with(Pending::default).take(streams * CONTEXTS).collect(),
             graph: graph.collect(),
             calls: HashMap::default(),
             kinds: HashMap::default(),
             first_time: None,
+            span: Span::ALL,
         }
     }
 
@@ -134,12 +147,13 @@ impl FtraceSamples {
     /// Takes in the next event, and appends the samples that it completes.
     #[inline]
     pub fn add(&mut self, builder: &mut Builder, event: &Event<'_>, samples: &mut Vec<Sample>) {
-        let (stream, type_id) = (event.stream_index(), event.type_id());
+        let (place, type_id) = (slot(event), event.type_id());
+        (place + 1..(place + 1).next_multiple_of(CONTEXTS)).rev().for_each(|inner| self.flush(builder, inner, samples));
         if self.frames.names.is_stack(type_id) {
             return self.add_stack(builder, event, samples);
         }
-        self.flush(builder, stream, samples);
-        self.pending[stream].trigger = Some((type_id, event.pid(), event.time()));
+        self.flush(builder, place, samples);
+        self.pending[place].trigger = Some((type_id, event.pid(), event.time()));
         self.first_time.get_or_insert(event.time());
         if self.frames.names.holds_addresses(type_id) {
             self.add_stack(builder, event, samples);
@@ -149,6 +163,13 @@ impl FtraceSamples {
         }
     }
 
+    /// Whether the trace starts as one of function_graph does.
+    pub fn has_calls(&self) -> bool {
+        let mut events = self.frames.names.trace().events();
+        let mut types = std::iter::from_fn(|| events.next_readable().map(|event| event.type_id())).take(4096);
+        types.any(|id| self.graph.iter().any(|fields| fields.type_id == id))
+    }
+
     /// Stops timing calls.
     pub fn ignore_calls(&mut self) {
         self.graph.clear();
@@ -156,19 +177,17 @@ impl FtraceSamples {
 
     fn add_stack(&mut self, builder: &mut Builder, event: &Event<'_>, samples: &mut Vec<Sample>) {
         let Some(addresses) = self.frames.names.addresses(event.type_id(), event.pid(), event.data()) else { return };
-        let (stream, pid) = (event.stream_index(), addresses.pid);
-        let Pending { sample, kernel, user, .. } = &self.pending[stream];
+        let (place, pid) = (slot(event), addresses.pid);
+        let Pending { sample, kernel, user, .. } = &self.pending[place];
         if user.is_some()
             || (kernel.is_some() && pid.is_none())
             || sample.is_some_and(|sample| sample.tid != event.pid() as u32)
         {
-            self.flush(builder, stream, samples);
+            self.flush(builder, place, samples);
         }
-        if self.pending[stream].sample.is_none() {
-            let trigger = self.pending[stream]
-                .trigger
-                .take()
-                .filter(|trigger| trigger.1 == event.pid() && event.lost().is_none());
+        if self.pending[place].sample.is_none() {
+            let trigger =
+                self.pending[place].trigger.take().filter(|trigger| trigger.1 == event.pid() && event.lost().is_none());
             let (type_id, tid, time) = trigger.unwrap_or((event.type_id(), event.pid(), event.time()));
             let (kind, ip) = (self.kind(builder, Some(type_id)), addresses.list.first().copied().unwrap_or(0));
             let sample = Sample {
@@ -181,9 +200,9 @@ impl FtraceSamples {
                 period: 1,
                 ..Sample::default()
             };
-            self.pending[stream].sample = Some(sample);
+            self.pending[place].sample = Some(sample);
         }
-        let pending = &mut self.pending[stream];
+        let pending = &mut self.pending[place];
         match pid.zip(pending.sample.as_mut()) {
             Some((pid, sample)) if !self.frames.names.is_stack(event.type_id()) => {
                 (sample.pid, pending.probe) = (pid, Some(addresses))
@@ -194,8 +213,8 @@ impl FtraceSamples {
     }
 
     #[inline]
-    fn flush(&mut self, builder: &mut Builder, stream: usize, samples: &mut Vec<Sample>) {
-        let pending = &mut self.pending[stream];
+    fn flush(&mut self, builder: &mut Builder, place: usize, samples: &mut Vec<Sample>) {
+        let pending = &mut self.pending[place];
         if let Some(mut sample) = pending.sample.take() {
             for addresses in [pending.user.take().or(pending.probe.take()), pending.kernel.take()].iter().flatten() {
                 sample.stack = self.frames.push_all(builder, sample.stack, addresses);
@@ -205,13 +224,13 @@ impl FtraceSamples {
     }
 
     pub fn complete(&mut self, builder: &mut Builder, event: &Event<'_>, samples: &mut Vec<Sample>) {
-        if self.pending[event.stream_index()].sample.is_some_and(|sample| sample.time <= event.time()) {
-            self.flush(builder, event.stream_index(), samples);
+        if self.pending[slot(event)].sample.is_some_and(|sample| sample.time <= event.time()) {
+            self.flush(builder, slot(event), samples);
         }
     }
 
     pub fn finish(&mut self, builder: &mut Builder, samples: &mut Vec<Sample>) {
-        (0..self.pending.len()).for_each(|stream| self.flush(builder, stream, samples));
+        (0..self.pending.len()).for_each(|place| self.flush(builder, place, samples));
     }
 
     fn add_call(&mut self, builder: &mut Builder, event: &Event<'_>, fields: usize, samples: &mut Vec<Sample>) {
@@ -224,31 +243,21 @@ impl FtraceSamples {
         if event.lost().is_some() {
             *calls = Calls::default();
         }
-        let mut started = None;
-        while let Some(open) = calls.open.pop_if(|open| open.0 >= depth) {
-            started = Some(open).filter(|open| (open.0, open.1) == (depth, function) && fields.times.is_some());
-        }
-        let stack = started.map(|open| open.2).unwrap_or_else(|| {
-            let callers = match calls.open.last() {
-                Some(caller) => caller.2,
-                None if depth == 0 => StackId::EMPTY,
-                None => push_truncated(builder, StackId::EMPTY),
-            };
+        let entry = calls.close(depth, function).filter(|_| fields.times.is_some());
+        let stack = entry.map(|entry| entry.stack).unwrap_or_else(|| {
+            let callers = calls
+                .caller()
+                .unwrap_or_else(|| if depth == 0 { StackId::EMPTY } else { push_truncated(builder, StackId::EMPTY) });
             self.frames.push(builder, callers, None, function)
         });
-        let mut in_callees = 0;
-        while let Some((deeper, time)) = calls.ended.pop_if(|ended| ended.0 > depth) {
-            in_callees = if deeper == depth + 1 { time } else { 0 };
-        }
-        let Some((called, returned)) = &fields.times else { return calls.open.push((depth, function, stack)) };
-        let mut duration = returned.unsigned(data).saturating_sub(called.unsigned(data));
-        if started.is_none() {
+        let Some((called, returned)) = &fields.times else { return calls.enter(depth, function, stack) };
+        let (called, time) = (called.unsigned(data), event.time());
+        let mut duration = returned.unsigned(data).saturating_sub(called);
+        if entry.is_none() {
             // What it did before the trace began is not known.
-            duration = duration.min(event.time().saturating_sub(self.first_time.unwrap_or(0)));
+            duration = duration.min(time.saturating_sub(self.first_time.unwrap_or(0)));
         }
-        let earlier = calls.ended.pop_if(|ended| ended.0 == depth).map_or(0, |ended| ended.1);
-        calls.ended.push((depth, earlier.saturating_add(duration)));
-        let (tid, period) = (tid as u32, duration.saturating_sub(in_callees));
+        let (tid, period) = (tid as u32, calls.leave(entry, depth, called, self.span.part(time, duration)));
         samples.push(Sample {
             event: kind,
             id: 0,

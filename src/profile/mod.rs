@@ -6,6 +6,7 @@
 pub(crate) mod addresses;
 mod assemble;
 mod builder;
+mod calls;
 mod encoding;
 mod events;
 mod ftrace;

@@ -8,6 +8,28 @@ use super::{Builder, EventId, EventInfo, EventKind, NameLearner, Profile, Sample
 use crate::format::Lost;
 use crate::{Error, Event, Events, Result, Trace};
 
+/// A stretch of time, with both its ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Span(u64, u64);
+
+impl Span {
+    pub const ALL: Self = Self(0, u64::MAX);
+
+    fn holds(self, time: u64) -> bool {
+        (self.0..=self.1).contains(&time)
+    }
+
+    /// How much of something that lasted until `end` lies in it.
+    #[inline]
+    pub fn part(self, end: u64, duration: u64) -> u64 {
+        if self == Self::ALL {
+            duration
+        } else {
+            end.min(self.1).saturating_sub(end.saturating_sub(duration).max(self.0))
+        }
+    }
+}
+
 /// Makes samples of a trace's events: perf's own, ftrace's stacks, and the calls that function_graph timed.
 pub struct Sampler {
     builder: Builder,
@@ -16,8 +38,7 @@ pub struct Sampler {
     /// Whether ftrace's stacks are past their limit, which the trace lists as damage. No more are taken then.
     is_full: bool,
     /// The time that waits are cut to.
-    from: u64,
-    to: Option<u64>,
+    span: Span,
 }
 
 impl Sampler {
@@ -29,27 +50,31 @@ impl Sampler {
             builder: Builder::extending(profile),
             names: NameLearner::new(trace),
             is_full: false,
-            from: 0,
-            to: None,
+            span: Span::ALL,
         }
     }
 
-    /// Cuts waits to a span of time. A wait's sample is at its end, so those that outlast the span come with
+    /// Cuts waits and calls to a span of time. A wait's sample is at its end, so those that outlast the span come with
     /// [`finish_waits`](Self::finish_waits).
     #[must_use]
     pub(crate) fn within(mut self, from: Option<u64>, to: Option<u64>) -> Self {
-        (self.from, self.to) = (from.unwrap_or(0), to);
+        self.span = Span(from.unwrap_or(0), to.unwrap_or(u64::MAX));
+        self.ftrace.span = self.span;
         self
     }
 
-    fn is_wait(&self, sample: &Sample) -> bool {
-        self.profile().events().get(sample.event.index()).is_some_and(|event| event.kind == EventKind::Blocked)
+    fn is_of_kind(&self, sample: &Sample, kind: EventKind) -> bool {
+        self.profile().events().get(sample.event.index()).is_some_and(|event| event.kind == kind)
     }
 
     fn cut(&self, wait: Sample) -> Sample {
-        let (start, time) =
-            (wait.time.saturating_sub(wait.period).max(self.from), wait.time.min(self.to.unwrap_or(u64::MAX)));
-        Sample { time, period: time.saturating_sub(start), ..wait }
+        Sample { time: wait.time.min(self.span.1), period: self.span.part(wait.time, wait.period), ..wait }
+    }
+
+    /// Whether some of a sample lies in the span.
+    #[inline]
+    fn touches(&self, sample: &Sample) -> bool {
+        self.span.holds(sample.time) || sample.period > 0 && self.is_of_kind(sample, EventKind::Call)
     }
 
     /// Reads on from the end of the span, and appends the waits that were still going on there.
@@ -57,7 +82,7 @@ impl Sampler {
         let has_waits = self.profile().events().iter().any(|event| event.kind == EventKind::Blocked);
         events.stop_after(u64::MAX);
         while has_waits && let Some(event) = events.next_readable() {
-            let wait = self.profile().sample(&event).filter(|sample| self.is_wait(sample));
+            let wait = self.profile().sample(&event).filter(|sample| self.is_of_kind(sample, EventKind::Blocked));
             samples.extend(wait.map(|wait| self.cut(wait)).filter(|wait| wait.period > 0));
         }
     }
@@ -83,7 +108,9 @@ impl Sampler {
     #[inline]
     pub fn add(&mut self, event: &Event<'_>, samples: &mut Vec<Sample>) {
         if self.profile().is_sample_type(event.type_id()) {
-            let cut = |sample| if self.from > 0 && self.is_wait(&sample) { self.cut(sample) } else { sample };
+            let cut = |sample| {
+                if self.span.0 > 0 && self.is_of_kind(&sample, EventKind::Blocked) { self.cut(sample) } else { sample }
+            };
             return samples.extend(self.profile().sample(event).map(cut));
         }
         self.names.learn(event);
@@ -200,6 +227,15 @@ struct Adder {
 
 impl Adder {
     #[inline]
+    fn add_all(&mut self, sampler: &mut Sampler, samples: &mut Vec<Sample>) {
+        for sample in samples.drain(..) {
+            if sampler.touches(&sample) {
+                self.add(sampler, &sample, 1);
+            }
+        }
+    }
+
+    #[inline]
     fn add(&mut self, sampler: &mut Sampler, sample: &Sample, count: u64) {
         let name = sampler.thread_name(sample.tid, sample.time);
         if name != sampler.profile().tables.string(self.last_name) {
@@ -220,14 +256,21 @@ impl Totals {
     /// Adds up a trace's samples. In a trace with no stacks, each event is a stack of its own name.
     pub fn read(trace: &Trace, selection: &Selection, progress: &(dyn Fn(f64) + Sync)) -> Result<Self> {
         let mut events = trace.events();
-        events.seek(selection.from.unwrap_or(0));
-        events.stop_after(selection.to.unwrap_or(u64::MAX));
+
         let mut sampler = Sampler::new(trace, events.streams().len()).within(selection.from, selection.to);
+        // A call's callers and its length are only known from records that may lie far outside the span.
+        if sampler.span != Span::ALL && !sampler.ftrace.has_calls() {
+            events.seek(sampler.span.0);
+            events.stop_after(sampler.span.1);
+        }
         let (mut adder, mut samples, mut lost, mut span) = (Adder::default(), Vec::new(), 0u64, None);
         let (mut counts, mut seen) = (HashMap::<(u16, i32), u64>::default(), 0u64);
         while let Some(event) = events.next_readable() {
             sampler.add(&event, &mut samples);
-            samples.drain(..).for_each(|sample| adder.add(&mut sampler, &sample, 1));
+            adder.add_all(&mut sampler, &mut samples);
+            if !sampler.span.holds(event.time()) {
+                continue;
+            }
             if adder.totals.is_empty() || !selection.events.is_empty() {
                 *counts.entry((event.type_id(), event.pid())).or_default() += 1;
             }
@@ -240,7 +283,7 @@ impl Totals {
         }
         sampler.finish(&mut samples);
         sampler.finish_waits(events, &mut samples);
-        samples.drain(..).for_each(|sample| adder.add(&mut sampler, &sample, 1));
+        adder.add_all(&mut sampler, &mut samples);
         let span = span.unwrap_or_default();
 
         let (mut chosen, mut others) = choose(sampler.profile(), &adder.totals, &selection.events);
@@ -328,11 +371,16 @@ impl Totals {
         if event.period_is_time { Some(total.period) } else { Some(event.nanoseconds(0)?.saturating_mul(total.count)) }
     }
 
-    /// The nanoseconds that a sample stands for, if samples of CPU time are what is counted.
+    /// Whether samples of CPU time are what is counted.
+    pub(super) fn counts_cpu_samples(&self) -> bool {
+        let is_cpu = |total: &Total| self.profile.events()[total.event.index()].kind == EventKind::Cpu;
+        self.unit == Unit::Samples && self.totals.first().is_some_and(is_cpu)
+    }
+
+    /// The nanoseconds that each of those stands for, if that is known.
     pub(super) fn interval(&self) -> Option<u64> {
-        let first = self.totals.first().filter(|_| self.unit == Unit::Samples)?;
-        let is_cpu = self.profile.events()[first.event.index()].kind == EventKind::Cpu;
-        self.nanoseconds(first).filter(|_| is_cpu)?.checked_div(first.count)
+        let first = self.totals.first().filter(|_| self.counts_cpu_samples())?;
+        self.nanoseconds(first)?.checked_div(first.count)
     }
 
     /// What a total counts for, in [`unit`](Self::unit).

@@ -118,6 +118,7 @@ pub struct CallTree {
     unit: Option<Unit>,
     /// The nanoseconds that each sample of the first trace stands for, if it has samples of CPU time.
     interval: Option<u64>,
+    counts_cpu_samples: bool,
     /// The bytes in all the traces that have been added.
     input_size: u64,
     /// What was lost, cut short or left unnamed.
@@ -147,6 +148,7 @@ impl CallTree {
             node_ids: HashMap::default(),
             unit: None,
             interval: None,
+            counts_cpu_samples: false,
             input_size: 0,
             quality: Quality::default(),
             events: Vec::new(),
@@ -159,6 +161,7 @@ impl CallTree {
     fn scale(&mut self, totals: &Totals) -> Result<u64> {
         if self.unit.is_none() && !totals.totals.is_empty() {
             (self.unit, self.interval) = (Some(totals.unit), totals.interval());
+            self.counts_cpu_samples = totals.counts_cpu_samples();
         }
         if let Some((first, this)) = self.interval.zip(totals.interval()) {
             if self.unit() == Unit::Samples && first.abs_diff(this) > first / 100 {
@@ -167,8 +170,12 @@ impl CallTree {
             }
             return Ok(if self.unit() == Unit::Samples { 1 } else { this });
         }
-        if !totals.totals.is_empty() && self.unit() != totals.unit {
-            let units = format!("{} and {}", self.unit().name(), totals.unit.name());
+        if !totals.totals.is_empty()
+            && (self.unit(), self.counts_cpu_samples) != (totals.unit, totals.counts_cpu_samples())
+        {
+            let [ours, theirs] = [(self.unit(), &self.events), (totals.unit, &totals.events)]
+                .map(|(unit, events)| format!("{} of {}", unit.name(), events.join(", ")));
+            let units = format!("{ours} and {theirs}");
             return Err(Error::invalid(format!("{units} cannot be summed; choose one kind of sample with --event")));
         }
         Ok(1)

@@ -142,10 +142,10 @@ fn blocked_time_makes_every_weight_microseconds() {
     assert_eq!(trace_rs(["convert", "--to", "folded", "-i"]).arg(&path).text(), "app;[blocked] 7000\napp;main 3000\n");
 }
 
-#[test]
-fn function_graph_gives_each_call_its_own_time() {
-    let folder = scratch();
-    let path = folder.path().join("graph.dat");
+/// The time in microseconds, the CPU, the thread, the function, its depth and, for an exit, the time of its call.
+type GraphRecord = (u64, u32, u32, u64, u32, Option<u64>);
+
+fn graph(path: &Path, calls: &[GraphRecord]) {
     let mut metadata = Metadata {
         kallsyms: b"1000 T outer\n2000 T inner\n3000 T end\n".to_vec(),
         cmdlines: b"5 five\n6 six\n".to_vec(),
@@ -159,17 +159,8 @@ fn function_graph_gives_each_call_its_own_time() {
     ];
     metadata.add_format("ftrace", made::format("funcgraph_entry", 11, &fields[..2], r#""""#));
     metadata.add_format("ftrace", made::format("funcgraph_exit", 10, &fields, r#""""#));
-    let mut writer = made::writer(&path, Settings::default());
-    // The time in microseconds, the CPU, the thread, the function, its depth and, for an exit, the time of its call.
-    let calls = [
-        (10, 0, 5, 0x1000, 0, None),
-        (20, 0, 5, 0x2000, 1, None),
-        (25, 0, 6, 0x2000, 3, None),
-        (28, 0, 6, 0x2000, 3, Some(25)),
-        (50, 1, 5, 0x2000, 1, Some(20)),
-        (110, 1, 5, 0x1000, 0, Some(10)),
-    ];
-    for (time, cpu, tid, function, depth, called) in calls {
+    let mut writer = made::writer(path, Settings::default());
+    for &(time, cpu, tid, function, depth, called) in calls {
         let rest = Encoder::new(Endian::Little)
             .u64(function)
             .u32(depth)
@@ -186,10 +177,74 @@ fn function_graph_gives_each_call_its_own_time() {
             .unwrap();
     }
     writer.finish(metadata).unwrap();
-    assert_eq!(
-        trace_rs(["convert", "--to", "folded", "-i"]).arg(&path).text(),
-        "five;outer 70\nfive;outer;inner 30\nsix;[truncated];inner 3\n"
-    );
+}
+
+#[test]
+fn function_graph_gives_each_call_its_own_time() {
+    let folder = scratch();
+    let path = folder.path().join("graph.dat");
+    let calls = [
+        (10, 0, 5, 0x1000, 0, None),
+        (20, 0, 5, 0x2000, 1, None),
+        (25, 0, 6, 0x2000, 3, None),
+        (28, 0, 6, 0x2000, 3, Some(25)),
+        (50, 1, 5, 0x2000, 1, Some(20)),
+        (110, 1, 5, 0x1000, 0, Some(10)),
+    ];
+    graph(&path, &calls);
+    let folded =
+        |flags: &str| trace_rs(["convert", "--to", "folded", "-i"]).arg(&path).args(flags.split_whitespace()).text();
+    assert_eq!(folded(""), "five;outer 70\nfive;outer;inner 30\nsix;[truncated];inner 3\n");
+    assert_eq!(folded("--from 0.00004 --until 0.00007"), "five;outer 20\nfive;outer;inner 10\n");
+    assert_eq!(folded("--from 0.00006 --until 0.00009"), "five;outer 30\n");
+}
+
+#[test]
+fn an_interrupt_at_the_edge_of_a_call_counts_once() {
+    let folder = scratch();
+    let path = folder.path().join("graph.dat");
+    // `end` interrupts just after an exit, then before an entry's start, between a start and its record, and between
+    // the end of a call that took no time and its record.
+    let calls = [
+        (0, 0x1000, 0, None),
+        (10, 0x2000, 1, None),
+        (20, 0x2000, 1, Some(10)),
+        (21, 0x3000, 2, None),
+        (31, 0x3000, 2, Some(21)),
+        (40, 0x3000, 2, None),
+        (50, 0x3000, 2, Some(40)),
+        (52, 0x2000, 1, None),
+        (60, 0x2000, 1, Some(51)),
+        (71, 0x3000, 2, None),
+        (81, 0x3000, 2, Some(71)),
+        (82, 0x2000, 1, None),
+        (90, 0x2000, 1, Some(70)),
+        (91, 0x2000, 1, None),
+        (93, 0x3000, 2, None),
+        (98, 0x3000, 2, Some(93)),
+        (99, 0x2000, 1, Some(99)),
+        (100, 0x1000, 0, Some(0)),
+    ];
+    graph(&path, &calls.map(|(time, function, depth, called)| (time, 0, 5, function, depth, called)));
+    assert_eq!(rows(&top(&path, "")), "outer 36/100, end 35/35, inner 29/34");
+}
+
+#[test]
+fn a_stack_finds_its_event_across_an_interrupt() {
+    let folder = scratch();
+    let path = folder.path().join("stacks.dat");
+    let mut metadata =
+        Metadata { kallsyms: b"1000 T task\n2000 T handler\n3000 T end\n".to_vec(), ..made::tick_metadata() };
+    let fields = [("int size", 4, true), ("int pad", 4, true), ("unsigned long caller[]", 0, false)];
+    metadata.add_format("ftrace", made::format("kernel_stack", 4, &fields, r#""""#));
+    metadata.add_format("test", made::format("irq", 50, &[], r#""""#));
+    let stack = |address| made::payload(Endian::Little, 4, 5, &Encoder::new(Endian::Little).u64(1).u64(address).take());
+    let mut events = [made::tick(5, 0), made::payload(Endian::Little, 50, 5, &[]), stack(0x2008), stack(0x1008)];
+    events[1..3].iter_mut().for_each(|event| event[2] = 0x08);
+    let mut writer = made::writer(&path, Settings::default());
+    events.iter().zip(1..).for_each(|(event, time)| writer.event(BufferId::TOP, 0, time, event).unwrap());
+    writer.finish(metadata).unwrap();
+    assert_eq!([rows(&top(&path, "-e tick")), rows(&top(&path, "-e irq"))], ["task 1/1", "handler 1/1"]);
 }
 
 #[test]
@@ -225,6 +280,8 @@ fn profiles_at_different_rates_are_pooled_as_time() {
         writer.sample(&Sample { event, time, pid: PID, tid: PID, period: 9, stack, ..Sample::default() }, &[]).unwrap();
     }
     writer.finish().unwrap();
+    let stacks = testdata("traces/x86_64-6.12-kstack.v7-zstd.dat");
+    assert!(trace_rs(["top"]).args([&fast, &stacks]).failure().contains("cannot be summed"));
     let table = top(&fast, "slow.dat fast.dat");
     assert_eq!(
         (rows(&table).as_str(), &table["unit"]),
