@@ -201,7 +201,9 @@ impl Tables {
                 .map_or(0, |(callers, frame)| stack_bytes[callers.index()] as usize + frame_bytes[frame.index()]);
             stack_bytes.push(bytes.try_into().unwrap_or(u32::MAX));
         }
-        let id = trace.trace_id().map_or_else(|| trace.name().to_owned(), |id| format!("{}#{id:x}", trace.name()));
+        // Recordings often share a name, and only trace-cmd's have an id.
+        let id = trace.trace_id().or_else(|| trace.events().first_page_time());
+        let id = format!("{}#{:x}", trace.name(), id.unwrap_or(0));
         Self {
             addresses: AddressNames::new(trace, &profile),
             profile,

@@ -13,7 +13,7 @@ use super::schedule::Schedule;
 use super::stacks::Stacks;
 use super::tasks::Tasks;
 use super::unwind::Arch;
-use crate::profile::{self, EventId, EventInfo, EventKind, ProfileWriter};
+use crate::profile::{self, EventId, EventInfo, EventKind, ProfileWriter, Quality};
 use crate::symbolize::Search;
 use crate::{Result, limits};
 
@@ -35,6 +35,8 @@ pub(crate) struct Pipeline {
     /// Processes that were sampled while their mappings were not known.
     pub(super) strangers: Vec<(u32, u32)>,
     is_live: bool,
+    /// Whether the event for CPU time leaves out the kernel.
+    is_user_only: bool,
     /// The time of the latest record, and of each CPU's.
     pub time: u64,
     cpu_times: Vec<u64>,
@@ -62,6 +64,7 @@ impl Pipeline {
             events: 0,
             strangers: Vec::new(),
             is_live: live,
+            is_user_only: false,
             time: 0,
             cpu_times: Vec::new(),
             samples: 0,
@@ -99,6 +102,7 @@ impl Pipeline {
     ) -> Track {
         let id = EventId(self.events);
         self.events += 1;
+        self.is_user_only |= kind == EventKind::Cpu && attr.flag(flag::EXCLUDE_KERNEL);
         let info = EventInfo {
             name: name.to_owned(),
             kind,
@@ -259,6 +263,9 @@ impl Pipeline {
     pub(crate) fn finish(mut self) -> Result<Finished> {
         self.catch_up(true);
         self.out.tell(|writer| writer.waited_until(None));
+        if self.is_user_only && self.schedule.user_clock.is_none() {
+            self.note(Quality::NO_KERNEL.into());
+        }
         if self.throttled > 0 {
             self.note(format!(
                 "the kernel throttled sampling {} times, so busy periods are under-counted; use a lower frequency",

@@ -26,7 +26,8 @@ impl Provenance {
             None if self.is_local => path.to_owned(),
             None => return Err("the recording has no build id for it and is not known to be from this machine"),
         };
-        let (file, meta) = open_regular(&path, true).map_err(|_| "it was not found")?;
+        let (file, meta) = open_regular(&path, true)
+            .map_err(|_| if search.sysroot.is_some() { "it is not under the sysroot" } else { "it was not found" })?;
         let elf = Source::from_file(file, &meta).ok().and_then(Elf::parse).ok_or("it is not a readable ELF file")?;
         let is_later = |time| search.sysroot.is_none() && self.recorded.is_none_or(|recorded| time > recorded);
         if is_later(meta.modified().map_or(0, nanoseconds)) {

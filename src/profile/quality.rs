@@ -33,6 +33,9 @@ pub struct Quality {
 }
 
 impl Quality {
+    /// The note of a profile whose event leaves out the kernel, so that its unsampled time is not known.
+    pub const NO_KERNEL: &str = "the event leaves out the kernel, so these are shares of user time alone";
+
     /// The quality of a trace's samples; nothing if it is not a profile.
     pub fn of(trace: &Trace) -> Result<Option<Self>> {
         if !Profile::is_in(trace) {
@@ -141,7 +144,9 @@ impl fmt::Display for Quality {
             "{} samples, {} lost ({lost:.1}%), {truncated:.1}% of stacks truncated, {unnamed:.1}% of frames unnamed",
             self.samples, self.lost
         )?;
-        if self.sampled {
+        if self.notes.iter().any(|note| note == Self::NO_KERNEL) {
+            write!(f, ", kernel time left out")?;
+        } else if self.sampled {
             write!(f, ", {unsampled:.1}% of CPU time unsampled")?;
         }
         Ok(())

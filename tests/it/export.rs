@@ -217,6 +217,20 @@ print(table["letter"].to_list(), table["block"].to_list(), table["size"].to_list
 }
 
 #[test]
+fn parquet_tells_two_recordings_of_one_name_apart() {
+    let code = r#"print(polars.read_parquet(sys.argv[1] + "/*/test.tick.parquet")["common_trace"].n_unique())"#;
+    let (folder, Some(mut python)) = (scratch(), python("polars", code)) else { return };
+    let path = folder.path().join("trace.dat");
+    for time in [1, 2] {
+        let mut writer = made::writer(&path, Settings::default());
+        writer.event(BufferId::TOP, 0, time, &made::tick(1, 1)).unwrap();
+        writer.finish(made::tick_metadata()).unwrap();
+        convert(&path, &folder.path().join(format!("{time}.parquet")));
+    }
+    assert_eq!(python.arg(folder.path()).text().trim(), "2");
+}
+
+#[test]
 fn json_lines_have_the_text_that_the_kernel_gives_trace_printk() {
     let kernel =
         zstd::decode_all(fs::File::open(testdata("reports/s390x-6.1-printk.kernel.txt.zst")).unwrap()).unwrap();

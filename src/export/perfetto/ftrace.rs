@@ -73,6 +73,8 @@ pub(super) struct Bundles<'a> {
     repeats: HashSet<(u16, usize)>,
     /// Perfetto follows only `sched_waking`, so in a trace without it each `sched_wakeup` is written as one too.
     lacks_waking: bool,
+    /// Whether the threads are drawn from `sched/sched_switch`.
+    draws_tracepoint: bool,
 }
 
 /// One thread's space for a batch.
@@ -99,7 +101,8 @@ impl<'a> Bundles<'a> {
         }
         let shapes = std::iter::repeat_with(Default::default).take(trace.formats().id_limit()).collect();
         let (addresses, repeats) = (AddressNames::new(trace, profile), repeats(trace, counts));
-        Self { trace, profile, addresses, shapes, repeats, lacks_waking }
+        let draws_tracepoint = sched_switch_is_whole(trace, profile);
+        Self { trace, profile, addresses, shapes, repeats, lacks_waking, draws_tracepoint }
     }
 
     fn shape(&self, format: &'a EventFormat, is_repeat: bool) -> Shape<'a> {
@@ -108,11 +111,7 @@ impl<'a> Bundles<'a> {
         }
         let drawn_as = match (format.system.as_str(), format.name.as_str()) {
             ("perf", Switch::SECOND_NAME) => "sched_switch",
-            ("sched", "sched_switch")
-                if self.trace.formats().find(&format!("perf:{}", Switch::SECOND_NAME)).is_some() =>
-            {
-                ""
-            }
+            ("sched", "sched_switch") if !self.draws_tracepoint => "",
             ("ftrace" | "sched" | "power" | "irq" | "task", name) if !is_repeat => name,
             _ => "",
         };
@@ -255,6 +254,20 @@ impl<'a> Bundles<'a> {
             }),
         }
     }
+}
+
+/// Whether `sched_switch` tells who runs. Where perf samples it for chosen processes, it fires only as they leave a CPU,
+/// so most of its events do not follow from the one before.
+fn sched_switch_is_whole(trace: &Trace, profile: &Profile) -> bool {
+    let sampled = trace.formats().find("sched:sched_switch").filter(|format| profile.is_tracepoint_type(format.id));
+    let Some((id, next)) = sampled.and_then(|format| Some((format.id, format.field("next_pid")?))) else { return true };
+    let (mut events, mut running, mut balance) = (trace.events().only(|format| format.id == id), HashMap::default(), 0);
+    for _ in 0..SURVEYED {
+        let Some(event) = events.next_readable() else { break };
+        let expected = running.insert(event.cpu(), next.integer(event.data()) as i32);
+        balance += expected.map_or(0, |expected| if expected == event.pid() { 1 } else { -1 });
+    }
+    balance > 0 && trace.formats().find(&format!("perf:{}", Switch::SECOND_NAME)).is_none()
 }
 
 /// A tracepoint that is on in two buffers is in both, and Perfetto must draw it once. For each type and CPU, this gives

@@ -21,7 +21,7 @@ fn symbolize(user: &User, arguments: &str) -> String {
 fn user_stacks_get_their_known_names_and_keep_them_without_the_binary() {
     let user = fixtures();
     let said = symbolize(&user, "-i stacks.dat --sysroot sysroot");
-    assert!(said.contains("/libc.so.6: it was not found"), "{said}");
+    assert!(said.contains("/libc.so.6: it is not under the sysroot"), "{said}");
     user.shell("rm -r sysroot");
     let folded = user.trace_rs("convert --to folded").text();
     let count = |path| folded.lines().find(|line| line.contains(path)).map(|line| line.rsplit(' ').next().unwrap());

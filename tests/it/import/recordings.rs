@@ -210,3 +210,12 @@ fn a_folder_from_perf_is_read_through_its_data_file() {
     user.shell("mkdir folder; cp perf.data folder/data");
     assert_eq!(user.trace_rs("top folder").text(), user.trace_rs("top perf.data").text());
 }
+
+#[test]
+fn a_recording_of_user_space_does_not_claim_all_of_the_time() {
+    let Some(program) = perf_workload("split") else { return };
+    let user = User::this();
+    perf_record(&user, "-e cpu-clock:u", &program, "0.1");
+    let top = user.trace_rs("top perf.data").text();
+    assert!(top.contains("kernel time left out") && !top.contains("unsampled"), "{top}");
+}

@@ -121,6 +121,17 @@ fn a_clock_period_below_the_kernels_least_states_the_real_one() {
 }
 
 #[test]
+fn switches_away_from_one_process_alone_are_not_drawn_as_a_timeline() {
+    let (user, Some(()), Some(program)) = (User::this(), namespaces(), workload("sleeper")) else { return };
+    let recorded = Recorded::by(user.trace_rs("perf -e sched:sched_switch --no-switches --").arg(program).arg("0.2"));
+    let Some(query) = shared("tools/perfetto-query") else { return };
+    user.trace_rs("convert -o trace.pftrace").bytes();
+    let sql = "select (select count(*) from sched), count(*) from ftrace_event where name = 'sched_switch'";
+    let answer = Command::new(query).arg(user.path("trace.pftrace")).arg(sql).text();
+    assert_eq!(answer.trim(), format!("0\t{}", recorded.samples.len()));
+}
+
+#[test]
 fn tracepoints_keep_the_kernels_format_and_get_stacks() {
     let (user, Some(()), Some(program)) = (User::this(), namespaces(), workload("sleeper-nofp")) else { return };
     let arguments = "perf -e sched:sched_switch,sched:sched_process_exit -e cpu-clock --";

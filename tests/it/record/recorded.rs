@@ -39,7 +39,16 @@ impl Seen {
 
     /// Whether it starts where a thread does. One that is being made or torn down has no frames of its own.
     pub fn is_rooted(&self) -> bool {
-        let starts = ["_start", "main", "start_thread", "clone3", "clone", "__libc_start_main", "_dl_start_user"];
+        let starts = [
+            "_start",
+            "main",
+            "start_thread",
+            "clone3",
+            "clone",
+            "__libc_start_main",
+            "__libc_start_call_main",
+            "_dl_start_user",
+        ];
         self.stack.first().is_some_and(|root| root != TRUNCATED)
             && (self.user_frames == 0 || self.stack[0] == IN_KERNEL || starts.iter().any(|start| self.has(start)))
     }
