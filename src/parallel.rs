@@ -1,6 +1,7 @@
 //! Work that is cut up in order, done on all cores, and joined in order.
 
 use std::collections::BTreeMap;
+use std::mem::DropGuard;
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
@@ -28,16 +29,6 @@ struct Shelf<J> {
     next_to_sink: u64,
     stopped: bool,
     error: Option<Error>,
-}
-
-/// Stops the other threads when one leaves, by return or by panic.
-struct Stop<'a, J>(&'a Mutex<Shelf<J>>, &'a Condvar);
-
-impl<J> Drop for Stop<'_, J> {
-    fn drop(&mut self) {
-        lock(self.0).stopped = true;
-        self.1.notify_all();
-    }
 }
 
 /// Runs jobs through three stages: `fill` in order until it gives false, `work` in parallel, `sink` in order.
@@ -88,7 +79,11 @@ pub(crate) fn ordered<J: Send>(
         }
     };
     let run = |on_second_job: &mut dyn FnMut()| {
-        let _stop = Stop(&shelf, &freed);
+        // Stops the other threads when this one leaves, by return or by panic.
+        let _stop = DropGuard::new((), |()| {
+            lock(&shelf).stopped = true;
+            freed.notify_all();
+        });
         let mut jobs = || -> Result<()> {
             while let Some(mut job) = take_job() {
                 chore();

@@ -162,6 +162,6 @@ pub extern "C" fn trace_rs_event_text(cursor: Option<&mut trace_rs_cursor>) -> t
         let cursor = given(cursor)?;
         cursor.current()?;
         let printer = cursor.printer.get_or_insert_with(|| Printer::new(&cursor.shared.trace, Style::default()));
-        Ok(cursor.current.as_ref().map(|event| trace_rs_text::of(printer.text(event))).unwrap_or_default())
+        Ok(cursor.current.as_ref().map_or_default(|event| trace_rs_text::of(printer.text(event))))
     })
 }

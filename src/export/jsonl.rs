@@ -210,7 +210,7 @@ fn number(out: &mut Vec<u8>, before: &str, value: impl itoa::Integer) {
 }
 
 fn list(out: &mut Vec<u8>, before: &str, values: impl Iterator<Item = i128>) {
-    out.extend(before.bytes().chain([b'[']));
+    out.extend(before.bytes().chain(*b"["));
     for value in values {
         if value < 0 {
             number(out, "", value as i64)

@@ -134,6 +134,6 @@ fn swapped(value: &Value, size: u8) -> Compiled<Value> {
 
 /// Whether this is one of x86's conversions between a page-table entry and its number, which change only the type.
 fn wraps_page_table_entry(name: &str) -> bool {
-    let level = name.strip_prefix("native_make_").or(name.strip_prefix("native_").and_then(|n| n.strip_suffix("_val")));
+    let level = name.strip_prefix("native_make_").or(name.strip_circumfix("native_", "_val"));
     matches!(level, Some("pte" | "pmd" | "pud" | "p4d" | "pgd"))
 }

@@ -245,7 +245,7 @@ impl Out {
     /// Adds a value in hexadecimal, with zeros before it to make `digits`, which is from 1 to 16.
     #[inline(always)]
     pub fn hex(&mut self, value: u64, digits: u32) {
-        let digits = digits.max((67 - value.leading_zeros()) / 4);
+        let digits = digits.max(value.bit_width().div_ceil(4));
         let value = value << (64 - 4 * digits);
         let (bytes, (room, _)) = (value.to_be_bytes(), self.room(16).as_chunks_mut());
         (0..4).for_each(|at| room[at] = HEX_PAIRS[usize::from(bytes[at])]);

@@ -190,7 +190,7 @@ impl Spec {
             b'x' | b'X' => out.hex(value, 1),
             b'o' => {
                 out.first(b"0", usize::from(self.alternate && value != 0));
-                (0..=value.max(1).ilog2() / 3)
+                (0..value.bit_width().div_ceil(3).max(1))
                     .rev()
                     .for_each(|digit| out.byte(b'0' + (value >> (3 * digit) & 7) as u8));
             }

@@ -65,7 +65,7 @@ fn unescape(mut word: &[u8]) -> String {
                 name.push(*byte);
                 rest
             }
-            [] => return String::from_utf8_lossy(&name).into_owned(),
+            [] => return String::from_utf8_lossy_owned(name),
         };
     }
 }

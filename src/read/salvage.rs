@@ -32,7 +32,7 @@ pub(super) fn adopt_sections(file: &mut Container) -> Result<()> {
                 continue;
             }
             let mut lost = buffer(String::new(), Vec::new());
-            let (name, busy_cpus) = recorded.buffers.get_mut(nth_buffer - 1).map(std::mem::take).unwrap_or_default();
+            let (name, busy_cpus) = recorded.buffers.get_mut(nth_buffer - 1).map_or_default(std::mem::take);
             lost.name = if name.is_empty() && nth_buffer > 1 { format!("instance{}", nth_buffer - 1) } else { name };
             let spans = if compressed { chunk_spans(file, &section) } else { page_spans(file, &section)? };
             let numbers = if spans.len() <= busy_cpus.len() { busy_cpus } else { (0..spans.len() as u32).collect() };

@@ -154,7 +154,7 @@ fn read_table(file: &Container, table: BufferOption, cpus: u32, has_clock: bool)
     }
     let start = offset + keyword::FLYRECORD.len() as u64;
     let rows = file.source.read(start, 16 * u64::from(cpus))?;
-    let extent = |(row, cpu): (&[u8], u32)| CpuExtent {
+    let extent = |(row, cpu): (&[u8; 16], u32)| CpuExtent {
         cpu,
         offset: endian.unsigned(&row[..8]),
         size: endian.unsigned(&row[8..]),
@@ -166,7 +166,7 @@ fn read_table(file: &Container, table: BufferOption, cpus: u32, has_clock: bool)
         clock: clock_text.and_then(active_clock),
         clock_text: clock_text.map(|text| String::from_utf8_lossy(crate::format::until_nul(text)).into_owned()),
         page_size: file.header.page_size,
-        cpus: rows.chunks_exact(16).zip(0..).map(extent).collect(),
+        cpus: rows.as_chunks().0.iter().zip(0..).map(extent).collect(),
         compressed: false,
         offset,
     })

@@ -1,6 +1,7 @@
 //! Sampling a target into a trace.dat.
 
 use std::io;
+use std::mem::DropGuard;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
@@ -95,15 +96,6 @@ pub(super) struct Shared {
     pub lost: AtomicU64,
 }
 
-/// Raises `done` however the thread ends.
-struct Done(Arc<Shared>);
-
-impl Drop for Done {
-    fn drop(&mut self) {
-        self.0.done.raise();
-    }
-}
-
 /// A recording in progress, on threads of its own. Dropping it stops it, and still completes its file.
 ///
 /// ```
@@ -137,13 +129,14 @@ impl Sampler {
             .unwrap_or_default();
         let stop = options.stop.clone().map_or_else(Flag::new, Ok)?;
         let shared = Arc::new(Shared { stop, done: Flag::new()?, samples: 0.into(), lost: 0.into() });
-        let (target, options, output, done) = (target.clone(), options.clone(), path.clone(), Done(shared.clone()));
+        let (target, options, output) = (target.clone(), options.clone(), path.clone());
+        // Raises `done` however the thread ends.
+        let progress = DropGuard::new(shared.clone(), |shared| shared.done.raise());
         let (started, setup) = mpsc::channel();
         let record = move || {
             let (session, setup) = Session::start(&target, &options, &output, options.output.is_some())?;
             _ = started.send(setup);
-            let done = done;
-            session.run(options.duration, &done.0)
+            session.run(options.duration, &progress)
         };
         let thread = std::thread::Builder::new().name("trace-rs rings".into()).spawn(record);
         let thread = thread.map_err(|error| Error::io("cannot start a thread", error))?;

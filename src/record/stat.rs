@@ -238,7 +238,7 @@ impl PerThread {
             let threads = system::threads_of(pid)?;
             each.counters.reserve(threads.len())?;
             for tid in threads {
-                each.add(pid, tid, system::thread_stat(tid).map(|stat| stat.name).unwrap_or_default())?;
+                each.add(pid, tid, system::thread_stat(tid).map_or_default(|stat| stat.name))?;
             }
         }
         Ok(each)

@@ -96,7 +96,7 @@ impl Kallsyms {
         let (address, span) = &self.symbols[index];
         let mut words = slice(&self.text, span).split(u8::is_ascii_whitespace);
         let name = words.next().unwrap_or_default();
-        let module = words.find_map(|word| word.strip_prefix(b"[")?.strip_suffix(b"]"));
+        let module = words.find_map(|word| word.strip_circumfix(b"[", b"]"));
         let later = &self.symbols[index + 1..];
         let aliases = if later.first().is_some_and(|next| next.0 == *address) {
             later.partition_point(|next| next.0 == *address)
@@ -162,10 +162,9 @@ impl Printk {
         let entry = |line: Range<usize>| {
             let (address, digits) = hex_prefix(text[line.clone()].strip_prefix(b"0x")?)?;
             let quoted = text[line.start + 2 + digits..line.end].strip_prefix(b" : ")?;
-            let unopened = quoted.strip_prefix(b"\"").unwrap_or(quoted);
-            let string = unopened.strip_suffix(b"\"").unwrap_or(unopened);
+            let unopened = quoted.trim_prefix(b"\"");
             let start = line.end - unopened.len();
-            Some((address, span(start..start + string.strip_suffix(b"\\n").unwrap_or(string).len())))
+            Some((address, span(start..start + unopened.trim_suffix(b"\"").trim_suffix(b"\\n").len())))
         };
         let strings = line_ranges(&text).filter_map(entry).collect();
         Ok(Self { text, strings })

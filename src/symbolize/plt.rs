@@ -87,9 +87,9 @@ fn x86_64_stubs(section: &Section, code: &[u8]) -> Vec<(u64, u64, u64)> {
     let short = section.entry_size == 8 || code.get(..2) == Some(b"\xff\x25") && code.get(6..8) == Some(b"\x66\x90");
     let size = if short { 8 } else { 16 };
     let stub = |(index, bytes): (usize, &[u8])| {
-        let mut rest = bytes.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(bytes);
+        let mut rest = bytes.trim_prefix(b"\xf3\x0f\x1e\xfa");
         rest = if rest.starts_with(b"\x41\xbb") { rest.get(6..)? } else { rest };
-        rest = rest.strip_prefix(b"\xf2").unwrap_or(rest).strip_prefix(b"\xff\x25")?;
+        rest = rest.trim_prefix(b"\xf2").strip_prefix(b"\xff\x25")?;
         let start = section.address.wrapping_add((index * size) as u64);
         let next = start.wrapping_add((bytes.len() - rest.len() + 4) as u64);
         Some((start, size as u64, next.wrapping_add_signed(i32::from_le_bytes(*rest.first_chunk()?).into())))

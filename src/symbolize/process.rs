@@ -46,7 +46,7 @@ pub(crate) fn executable_maps(tid: u32) -> io::Result<Vec<MapsLine>> {
 
 /// A mapped file's path, without the mark that the kernel adds once it is deleted.
 pub(crate) fn mapped_path(name: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)))
+    Path::new(OsStr::from_bytes(name.trim_suffix(b" (deleted)")))
 }
 
 /// The ways to a file that a thread has mapped, the surest first. Any of them may lead to another file by now.

@@ -151,7 +151,7 @@ impl Search {
         paths.extend(found.canonicalize().ok().map(|found| found.with_file_name("").join(name)));
         for folder in self.debug_folders(place) {
             paths.extend(build_id_path(id, ".debug").map(|path| folder.join(path)));
-            paths.push(under(&folder, name.strip_prefix("/usr/lib/debug").unwrap_or(name)));
+            paths.push(under(&folder, name.trim_prefix("/usr/lib/debug")));
         }
         self.first_with_id(&paths, id, "debuginfo")
     }

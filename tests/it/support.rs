@@ -30,13 +30,13 @@ pub trait Run {
 
     /// The same as text.
     fn text(&mut self) -> String {
-        String::from_utf8_lossy(&self.bytes()).into_owned()
+        String::from_utf8_lossy_owned(self.bytes())
     }
 
     /// Runs it, asserts a failure that is no crash, and gives its standard error.
     fn failure(&mut self) -> String {
         let output = self.outcome();
-        let message = String::from_utf8_lossy(&output.stderr).into_owned();
+        let message = String::from_utf8_lossy_owned(output.stderr);
         assert!(matches!(output.status.code(), Some(1 | 2 | 126 | 127)), "{}: {message}", output.status);
         message
     }

@@ -69,10 +69,10 @@ struct Stdout {
 impl Stdout {
     fn new() -> io::Result<Self> {
         // The standard library's line buffer would search every write for its last newline.
-        #[cfg(unix)]
-        let out = std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?);
-        #[cfg(not(unix))]
-        let out = io::stdout();
+        let out = cfg_select! {
+            unix => std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?),
+            _ => io::stdout(),
+        };
         Ok(Self { out: Box::new(out), terminal: io::stdout().is_terminal() })
     }
 }

@@ -44,11 +44,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "script needs Python 3.10 or later with the package trace_rs (`pip install ./python`), and {} cannot be run",
         python.display()
     );
-    #[cfg(unix)]
-    return Err(Error::io(context, std::os::unix::process::CommandExt::exec(&mut command)));
-    #[cfg(not(unix))]
-    command
-        .status()
-        .map(|status| ExitCode::from(status.code().unwrap_or(1) as u8))
-        .map_err(|error| Error::io(context, error))
+    let ended = cfg_select! {
+        unix => Err(std::os::unix::process::CommandExt::exec(&mut command)),
+        _ => command.status().map(|status| ExitCode::from(status.code().unwrap_or(1) as u8)),
+    };
+    ended.map_err(|error| Error::io(context, error))
 }

@@ -216,7 +216,7 @@ impl Args {
             let node = tree.nodes()[id as usize];
             let label = &tree.labels()[node.label as usize];
             let base = counterparts.as_ref().map(|(base, ids)| {
-                let other = ids[id as usize].map(|id| base.nodes()[id as usize]).unwrap_or_default();
+                let other = ids[id as usize].map_or_default(|id| base.nodes()[id as usize]);
                 row(base, label, other.own, other.total).as_base()
             });
             Row { depth: Some(depth), kind: node.kind, base, ..row(tree, label, node.own, node.total) }

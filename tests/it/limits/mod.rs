@@ -337,9 +337,9 @@ fn the_docs_state_each_limit_as_the_code_has_it() {
     };
     let source = fs::read_to_string(project("src/limits.rs")).unwrap();
     let limit = |line: &str| {
-        let (name, value) = line.strip_prefix("pub const ")?.strip_suffix(';')?.split_once(':')?;
+        let (name, value) = line.strip_circumfix("pub const ", ';')?.split_once(':')?;
         let value = value.split_once("= ")?.1;
-        Some(match value.strip_prefix("Scaled::new(").and_then(|both| both.strip_suffix(')')?.split_once(", ")) {
+        Some(match value.strip_circumfix("Scaled::new(", ')').and_then(|both| both.split_once(", ")) {
             Some((allowance, factor)) => format!("| `{name}` | {} + {factor} × size |", shown(name, number(allowance))),
             None => format!("| `{name}` | {} |", shown(name, number(value))),
         })

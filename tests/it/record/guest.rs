@@ -76,7 +76,7 @@ fn the_whole_machine_with_its_modules_bpf_programs_and_cpus_that_go() {
 
 #[test]
 fn aarch64() {
-    let command = project("target/cross/aarch64-unknown-linux-gnu/debug/trace-rs");
+    let command = project("target/aarch64-unknown-linux-gnu/debug/trace-rs");
     let Some(command) = command.exists().then_some(command).or_else(|| skip("the command for aarch64, from .ci/cross"))
     else {
         return;

@@ -77,7 +77,7 @@ fn compare(file: &Path, kernel_text: &str) {
             continue;
         }
         let format = latin1(&trace.formats().find(ours.name).unwrap().print_fmt);
-        let kernel = words(theirs.strip_prefix(&format!("{}:", ours.name)).unwrap_or(theirs));
+        let kernel = words(theirs.trim_prefix(&format!("{}:", ours.name)));
         let our_words = words(ours.body);
         // Most files were recorded with only the symbols of code, so that of a table of operations is not known.
         let agree = |(index, (&kernel_word, &our_word))| {

@@ -72,7 +72,7 @@ fn host_page_size() -> usize {
     const AT_PAGESZ: usize = 6;
     let vector = std::fs::read("/proc/self/auxv").unwrap_or_default();
     let words: Vec<_> = vector.as_chunks().0.iter().map(|word| usize::from_ne_bytes(*word)).collect();
-    words.chunks_exact(2).find(|entry| entry[0] == AT_PAGESZ).map_or(4096, |entry| entry[1])
+    words.as_chunks().0.iter().find(|[key, _]| *key == AT_PAGESZ).map_or(4096, |[_, size]| *size)
 }
 
 fn formats(out: &mut Vec<u8>, trace: &Trace, pattern: Option<&EventPattern>) -> Result<()> {
