@@ -52,6 +52,8 @@ mod tests {
     fn gives_what_cxxfilt_gives() {
         assert_eq!(demangle(b"_ZN4demo10overloadedEid"), "demo::overloaded(int, double)");
         assert_eq!(demangle(b"_ZN12_GLOBAL__N_14workEv"), "(anonymous namespace)::work()");
+        assert_eq!(demangle(b"_ZThn8_N4demo1B3runEv"), "non-virtual thunk to demo::B::run()");
+        assert_eq!(demangle(b"_ZTv0_n24_N4demo1B3runEv"), "virtual thunk to demo::B::run()");
         assert_eq!(demangle(b"_ZN4core3fmt5write17h0123456789abcdefE"), "core::fmt::write");
         assert_eq!(demangle(b"_RNvCs1234_7mycrate3foo"), "mycrate::foo");
     }
