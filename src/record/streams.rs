@@ -47,8 +47,8 @@ pub(super) enum Unreported {
 enum Cover {
     /// We opened them, finishing at this time. A thread that it was starting just then may have only some.
     Opened(u64),
-    /// It has them all, and so will every thread that it starts.
-    Complete,
+    /// It has them all, and so has every thread whose start it reports after this time.
+    Complete(u64),
 }
 
 /// A CPU, a slot, and the id of the event that is listened to there.
@@ -180,7 +180,10 @@ impl Streams {
             self.reserve(threads.len())?;
             for (count, tid) in threads.into_iter().enumerate() {
                 self.open_on(Some(tid))?;
-                covered.insert(tid, Cover::Opened(system::now()));
+                // The kernel never sleeps interruptibly while it copies a thread.
+                let is_asleep = system::thread_stat(tid).is_some_and(|stat| stat.state == 'S');
+                let now = system::now();
+                covered.insert(tid, if is_asleep { Cover::Complete(now) } else { Cover::Opened(now) });
                 if count % 16 == 15 {
                     self.note_forks(&mut covered);
                 }
@@ -201,9 +204,11 @@ impl Streams {
                 && last_child.replace(task.tid) != Some(task.tid)
             {
                 match covered.get(&task.parent_tid) {
-                    Some(Cover::Complete) => _ = covered.insert(task.tid, Cover::Complete),
+                    Some(&Cover::Complete(time)) if stamp.time > time => {
+                        _ = covered.insert(task.tid, Cover::Complete(0))
+                    }
                     Some(&Cover::Opened(time)) if stamp.time > time => {
-                        _ = covered.insert(task.parent_tid, Cover::Complete)
+                        _ = covered.insert(task.parent_tid, Cover::Complete(time))
                     }
                     _ => {}
                 }

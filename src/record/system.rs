@@ -183,7 +183,7 @@ pub(super) fn reserve_descriptors(count: usize, what: impl Fn() -> String) -> Re
     match getrlimit(Resource::Nofile).current {
         Some(limit) if limit < needed as u64 => {
             // Threads that come and go while we attach each keep theirs.
-            let advised = (4 * needed).next_multiple_of(1024);
+            let advised = (2 * needed).next_multiple_of(1024);
             let message = format!(
                 "{} needs {needed} open files, and the hard limit is {limit}; raise it with `ulimit -n {advised}` \
                  as root, or in /etc/security/limits.conf",
