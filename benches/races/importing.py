@@ -14,9 +14,11 @@ def races(bench: Bench) -> Iterator[Race]:
         "small": SHARED / "corpus/public/perf-data/x86_64-callchain-systemwide.data",
     }
     for name, data in inputs.items():
+        # Asked for the inline frames of Node.js, perf waits for minutes, which is not its speed.
+        inline = "--no-inline" if name.startswith("node") else "--inline"
         ours, peer = (
             f"{bench.ours} convert -i {data} -o {bench.scratch}",
-            f"{bench.peers}/perf script -f --inline -i {data}",
+            f"{bench.peers}/perf script -f {inline} -i {data}",
         )
         yield Race(
             f"`convert` of perf.data, {name}", ours, peer, "perf script", 2 if name == "small" else 5, megabytes=150
