@@ -93,8 +93,10 @@ def slowdown(bench: Bench) -> tuple[str, bool]:
 def on_cargo(bench: Bench) -> Iterator[Figure]:
     perf, data, dat = bench.peers / "perf", bench.work / "build.data", bench.work / "build.dat"
     program = f"[[bin]]\nname='app'\npath='{PROJECT}/testdata/workloads/collections.rs'"
-    (bench.work / "Cargo.toml").write_text(f"[package]\nname='app'\nedition='2021'\n{program}\n[workspace]\n")
-    build = f"cd {bench.work}; rm -rf built; cargo build -q --offline --release --target-dir built"
+    crate = bench.work / "app"
+    crate.mkdir(exist_ok=True)
+    (crate / "Cargo.toml").write_text(f"[package]\nname='app'\nedition='2024'\n{program}\n[workspace]\n")
+    build = f"cd {crate}; rm -rf built; cargo build -q --offline --release --target-dir built"
 
     @functools.cache
     def ours() -> Cost:

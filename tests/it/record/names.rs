@@ -113,7 +113,7 @@ fn cpp_names_stay_whole() {
 #[test]
 fn rust_names_are_demangled_however_long_and_stay_one_folded_frame() {
     let (user, Some(()), Some(rustc)) = (User::this(), may_sample(), tool("rustc")) else { return };
-    let flags = "-O -g -Csymbol-mangling-version=v0 --edition=2021 -o".split(' ');
+    let flags = "-O -g -Csymbol-mangling-version=v0 --edition=2024 -o".split(' ');
     Command::new(rustc).args(flags).arg(user.path("app")).arg(testdata("workloads/generics.rs")).bytes();
     assert!(user.shell("nm app").lines().any(|line| line.contains("4spin") && line.len() > 1024));
     let recorded = record(&user, "");

@@ -98,7 +98,7 @@ fn through_a_signal_handler() {
 fn a_cargo_build_is_rooted() {
     let (user, Some(())) = (User::this(), may_sample()) else { return };
     std::fs::copy(testdata("workloads/collections.rs"), user.path("main.rs")).unwrap();
-    let manifest = "[package]\nname = 'app'\nedition = '2021'\n[[bin]]\nname = 'app'\npath = 'main.rs'\n[workspace]\n";
+    let manifest = "[package]\nname = 'app'\nedition = '2024'\n[[bin]]\nname = 'app'\npath = 'main.rs'\n[workspace]\n";
     std::fs::write(user.path("Cargo.toml"), manifest).unwrap();
     let mut record = trace_rs(["perf", "--", env!("CARGO"), "build", "--release", "--offline", "--quiet"]);
     let recorded = Recorded::by(record.args(["--target-dir", "target"]).current_dir(&user.folder));
